@@ -1,0 +1,38 @@
+"""Turn a classifier into one ONNX file that says how sure it is, and abstains when it should."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this once, as it loads, so it is set before anything can import it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+__version__ = "0.1.0"
+__all__ = ["Predictor", "evaluate", "export", "metrics", "plugin", "train"]
+
+if TYPE_CHECKING:
+    from calwrap import metrics, plugin
+    from calwrap.evaluation.harness import evaluate
+    from calwrap.exporting.export import export
+    from calwrap.runtime.predictor import Predictor
+    from calwrap.training.train import train
+
+_HOMES = {
+    "Predictor": "runtime.predictor",
+    "evaluate": "evaluation.harness",
+    "export": "exporting.export",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a serving host never loads torch."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"calwrap.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"calwrap.{name}")
+    raise AttributeError(f"module 'calwrap' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

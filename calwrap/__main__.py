@@ -1,0 +1,3 @@
+from calwrap.cli import main
+
+main()

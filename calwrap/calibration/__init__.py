@@ -1,0 +1,1 @@
+"""The fitting mathematics: pure functions on arrays, with no files, devices or graphs."""

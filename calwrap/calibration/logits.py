@@ -1,0 +1,52 @@
+"""Labelled logits that are read a block at a time, so that memory does not grow with rows × classes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+BLOCK_CELLS = 2**18
+FLOOR = -1e30  # stands in for a masked class's −inf, so that 0 × logit is still 0
+
+
+@dataclass(frozen=True)
+class Logits:
+    matrix: Any  # [N, K]: a NumPy array or an HDF5 dataset
+    labels: np.ndarray  # [N]
+    keep: np.ndarray  # bool [N]: the rows in use. None of them may hold NaN or +inf
+
+    @classmethod
+    def of(cls, matrix: Any, labels: Any) -> "Logits":
+        return cls(matrix, np.asarray(labels), np.ones(len(labels), bool))
+
+    def __len__(self) -> int:
+        return int(self.keep.sum())
+
+    @property
+    def classes(self) -> int:
+        return self.matrix.shape[1]
+
+    def where(self, mask: np.ndarray) -> "Logits":
+        return replace(self, keep=self.keep & mask)
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        step = max(1, BLOCK_CELLS // self.classes)
+        for start in range(0, len(self.labels), step):
+            rows = slice(start, start + step)
+            keep = self.keep[rows]
+            if keep.all():
+                yield self.matrix[rows], self.labels[rows]
+            elif keep.any():
+                yield self.matrix[rows][keep], self.labels[rows][keep]
+
+    def sample(self, most: int) -> "Logits":
+        """At most this many of the rows in use, held in memory; the same ones every time."""
+        chosen = np.zeros_like(self.keep)
+        chosen[np.random.default_rng(0).permutation(np.flatnonzero(self.keep))[:most]] = True
+        return Logits.of(*map(np.concatenate, zip(*self.where(chosen).blocks(), strict=True)))
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = np.maximum(logits - logits.max(1, keepdims=True), FLOOR)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))

@@ -1,0 +1,33 @@
+"""The confidence below which a file abstains."""
+
+import math
+
+import numpy as np
+from scipy.special import betaincinv
+
+
+def midway(lower: float, upper: float) -> float:
+    """A float32 above `lower` and at most `upper`, as far from both as it can be."""
+    middle = np.float32((float(lower) + float(upper)) / 2)
+    return float(middle if middle > np.float32(lower) else upper)
+
+
+def cut_below(scores: np.ndarray, kept: float) -> float:
+    """A threshold that keeps the scores from `kept` up, and no others. It is 0 if that is all of them."""
+    lower = scores[scores < kept]
+    return midway(lower.max(), kept) if len(lower) else 0.0
+
+
+def for_coverage(confidence: np.ndarray, eligible: np.ndarray, coverage: float) -> float:
+    """The highest threshold that answers at least this share of all rows, if the eligible ones allow it."""
+    scores = np.sort(confidence[eligible])[::-1]
+    needed = max(1, math.ceil(coverage * len(confidence) - 1e-9))
+    return cut_below(scores, scores[needed - 1]) if needed <= len(scores) else 0.0
+
+
+def clopper_pearson(mistakes: int, rows: int, level: float = 0.95) -> tuple[float, float]:
+    """The exact two-sided interval for an error rate."""
+    tail = (1 - level) / 2
+    low = betaincinv(mistakes, rows - mistakes + 1, tail) if mistakes else 0.0
+    high = betaincinv(mistakes + 1, rows - mistakes, 1 - tail) if mistakes < rows else 1.0
+    return float(low), float(high)

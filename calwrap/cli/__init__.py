@@ -1,0 +1,68 @@
+"""The command line. Each command parses, calls one library function and prints."""
+
+import logging
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from calwrap import __version__
+from calwrap.cli import doctor, evaluate, export, inspect, plugins, predict, train
+from calwrap.cli.output import printable
+from calwrap.errors import CalwrapError
+from calwrap.notices import LOG, CalwrapWarning
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(record.getMessage()), err=True)
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    click.echo(f"Warning: {printable(message)}", err=True)
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = _Notes()
+        LOG.addHandler(handler)
+        LOG.setLevel(logging.INFO)
+        LOG.propagate = False
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", CalwrapWarning)
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except CalwrapError as error:
+            raise click.ClickException(printable(error)) from error
+        except ModuleNotFoundError as error:
+            raise click.ClickException(
+                f"This command needs {error.name}, which is not installed. In a calwrap checkout, run: pip install ."
+            ) from error
+        except MemoryError as error:
+            raise click.ClickException("Out of memory. Try a smaller --batch-size or --size.") from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(130)
+        finally:
+            LOG.removeHandler(handler)
+            LOG.propagate = True
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="calwrap")
+def main() -> None:
+    """Turn a classifier into one ONNX file that says how sure it is, and abstains when it should."""
+
+
+for _module in (train, export, evaluate, predict, inspect, plugins, doctor):
+    main.add_command(_module.command)

@@ -1,0 +1,64 @@
+"""A manifest in words, for `export`, `wrap` and `inspect`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from calwrap.cli.output import print_json, print_pairs, print_table, printable
+from calwrap.errors import listing
+from calwrap.wording import number, percent
+
+CORRECTIONS = {
+    None: "none",
+    "top-label": "top-label: the temperature is fitted to the confidence itself",
+    "matrix": "matrix: one temperature was not enough",
+}
+
+
+def print_written(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print_manifest(result["model"])
+        click.echo(f"\nWrote {printable(result['path'])}")
+
+
+def print_manifest(manifest: dict[str, Any]) -> None:
+    print_pairs(_settings(manifest))
+    data, figures = manifest["data"], manifest["calibration"]
+    where = " ".join(
+        filter(None, [data["name"], data["split"], data["shift"] != "T0" and f"under {data['shift']}"])
+    )
+    click.echo(f"\nOn the {data['rows']:,} calibration rows ({printable(where)}):")
+    stages = {"before": figures["raw"], "after": figures["calibrated"]}
+    rows = [
+        [name, *(number(stage[key]) for key in ("accuracy", "ece", "nll", "aurc"))]
+        for name, stage in stages.items()
+    ]
+    print_table(["", "accuracy", "ECE", "NLL", "AURC"], rows)
+    low, high = map(percent, figures["selective_error_interval"])
+    click.echo(
+        f"Coverage is {percent(figures['coverage'])}, and the error among the answered is "
+        f"{percent(figures['selective_error'])} (95% interval {low} to {high}): an estimate, not a guarantee."
+    )
+
+
+def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    source, takes = manifest["source"], manifest["input"]
+    if "arch" in source:
+        yield "Model", f"{source['arch']}, trained with {' + '.join(source['plugins'])}"
+    yield "Classes", f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}"
+    yield "Input", _input(takes)
+    yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
+    yield "Correction", CORRECTIONS.get(manifest["correction"], manifest["correction"])
+    yield "Threshold", f"abstains below a confidence of {manifest['threshold']:.4f}"
+
+
+def _input(takes: dict[str, Any]) -> str:
+    steps = takes["preprocessing"]
+    (height, width), channels = steps["size"], len(steps["mean"])
+    if takes["kind"] == "tensor":
+        mean, std = (", ".join(f"{value:.4f}" for value in steps[key]) for key in ("mean", "std"))
+        return f"input: float32 [N, {channels}, {height}, {width}], as (pixel / 255 − [{mean}]) / [{std}]"
+    return f"image: uint8 [N, H, W, {channels}] of any size, brought to {width}×{height} inside the file"

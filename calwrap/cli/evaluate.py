@@ -1,0 +1,78 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import calwrap
+from calwrap.cli import options
+from calwrap.cli.output import print_json, print_table, printable
+from calwrap.wording import number, percent
+
+METRICS = {
+    "accuracy": "accuracy",
+    "mean_confidence": "confidence",
+    "ece": "ECE",
+    "mce": "MCE",
+    "oe": "OE",
+    "brier": "Brier",
+    "nll": "NLL",
+    "aurc": "AURC",
+}
+
+
+@click.command("evaluate")
+@click.argument("model", type=options.PATH)
+@click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]")
+@click.option("--split", help="Score this split, even if it was fitted on. [default: test]")
+@click.option(
+    "--shift", metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
+)
+@click.option("--ood", metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain.")
+@click.option("--bins", type=int, help="[default: 15]")
+@options.download
+@options.compute
+@options.as_json
+def command(model: Path, as_json: bool, **chosen: Any) -> None:
+    """Score a calibrated file on clean, shifted and foreign data."""
+    result = calwrap.evaluate(model, **options.given(chosen))
+    if as_json:
+        print_json(result)
+    else:
+        _print_tables(result)
+
+
+def _print_tables(result: dict[str, Any]) -> None:
+    sets = result["sets"]
+    own = {name: figures for name, figures in sets.items() if "selective_error" in figures}
+    cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"
+    click.echo(
+        printable(
+            f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n"
+        )
+    )
+    rows = [
+        [name if stage == "raw" else "", stage, *(number(figures[stage][key]) for key in METRICS)]
+        for name, figures in own.items()
+        for stage in ("raw", "calibrated")
+    ]
+    print_table(["set", "", *METRICS.values()], rows, text_columns=(0, 1))
+    click.echo()
+    rows = [
+        [name, f"{each['n']:,}", percent(each["coverage"]), percent(each["selective_error"])]
+        for name, each in own.items()
+    ]
+    print_table(["set", "rows", "answered", "error if answered"], rows)
+    rows = [
+        [
+            name,
+            f"{each['n']:,}",
+            percent(each["coverage"]),
+            *(number(each[stage]["mean_confidence"]) for stage in ("raw", "calibrated")),
+            number(each["auroc"]),
+        ]
+        for name, each in sets.items()
+        if name not in own
+    ]
+    if rows:
+        click.echo()
+        print_table(["foreign set", "rows", "answered", "raw confidence", "calibrated", "AUROC"], rows)

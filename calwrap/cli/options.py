@@ -1,0 +1,51 @@
+"""Options that several commands share. One that is left out is not passed on, so defaults live in the library."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path)
+
+
+def combined(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in options.items()
+        if value is not None and value is not False and value != ()
+    }
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
+download = click.option("--download", is_flag=True, help="Allow a named set's download of over 1 GB.")
+device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), help="[default: auto]")
+compute = combined(
+    device,
+    click.option("--batch-size", type=int, help="Rows at a time."),
+    click.option("--seed", type=int, help="Seeds everything that is random, except the splits. [default: 0]"),
+)
+calibration = combined(
+    click.option("--temperature", metavar="auto|grid|NUMBER", help="auto minimises NLL. [default: auto]"),
+    click.option(
+        "--correction",
+        type=click.Choice(["auto", "none"]),
+        help="auto goes beyond one temperature where that leaves ECE over 0.02. [default: auto]",
+    ),
+    click.option(
+        "--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."
+    ),
+    click.option("--coverage", type=float, help="The share of inputs to answer. [default: 0.9]"),
+    download,
+    compute,
+)

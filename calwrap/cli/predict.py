@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import calwrap
+from calwrap.cli import options
+from calwrap.cli.output import print_json, print_table
+from calwrap.errors import CalwrapError
+from calwrap.wording import number
+
+
+@click.command("predict")
+@click.argument("model", type=options.PATH)
+@click.argument("paths", type=options.PATH, nargs=-1, required=True)
+@click.option("--csv", "csv_file", type=options.PATH, help="Write the answers to this CSV file.")
+@options.compute
+@options.as_json
+def command(
+    model: Path,
+    paths: tuple[Path, ...],
+    csv_file: Path | None,
+    as_json: bool,
+    seed: int | None,
+    **chosen: Any,
+) -> None:
+    """Classify image files, or the images in folders."""
+    from calwrap.files import writable_file, write_atomically
+    from calwrap.runtime.predictions import COLUMNS, predict_files
+    from calwrap.spreadsheets import csv_text
+
+    if csv_file:
+        writable_file(csv_file, model, *paths)
+    records = predict_files(calwrap.Predictor(model, **options.given(chosen)), paths)
+    if csv_file:
+        write_atomically(csv_file, csv_text(COLUMNS, records).encode("utf-8", "backslashreplace"))
+    if as_json:
+        print_json({"format": 1, "predictions": records})
+    elif csv_file:
+        click.echo(f"Wrote {len(records):,} rows to {csv_file}")
+    else:
+        print_table(["path", "class", "confidence", ""], [_row(record) for record in records], (0, 1, 3))
+    if failed := [record["error"] for record in records if "error" in record]:
+        raise CalwrapError(f"{len(failed):,} of {len(records):,} files got no answer. The first: {failed[0]}")
+
+
+def _row(record: dict[str, Any]) -> list[str]:
+    if "error" in record:
+        return [record["path"], "", "", "error: " + record["error"].removeprefix(record["path"]).strip()]
+    verdict = f"abstain: {record['reason'].replace('_', ' ')}" if record["abstain"] else ""
+    return [record["path"], record["class"], number(record["confidence"]), verdict]

@@ -1,0 +1,64 @@
+"""Turn what the user gave as --data into a Dataset."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from calwrap.data.download import download
+from calwrap.data.folders import read_folders, subfolders
+from calwrap.data.idx import idx_files, read_idx_folder
+from calwrap.data.named import NAMED
+from calwrap.data.rows import WHOLE, Dataset, Rows
+from calwrap.data.sources import ArraySource
+from calwrap.errors import CalwrapError, listing
+from calwrap.files import data_home
+
+SYSTEM_SETS = Path("/usr/share/datasets")  # where Debian installs Fashion-MNIST
+
+
+def is_named(data: object) -> bool:
+    return isinstance(data, str) and data.lower() in NAMED
+
+
+def load(data: object, allow_download: bool = False) -> Dataset:
+    if is_named(data):
+        name = str(data).lower()
+        dataset = _read_named(name, allow_download)
+        return replace(dataset, title=name, name=name, classes=dataset.classes or NAMED[name].classes)
+    if isinstance(data, str | os.PathLike):
+        return read_path(Path(data))
+    raise CalwrapError(f"data must be a name or a path, not {type(data).__name__}.")
+
+
+def read_path(path: Path) -> Dataset:
+    if not path.exists():
+        raise CalwrapError(f"{path} does not exist, and is not a named set ({listing(NAMED)}).")
+    if not path.is_dir():
+        raise CalwrapError(f"{path} is not a folder of images.")
+    return read_idx_folder(path) if idx_files(path, "images") else read_folders(path)
+
+
+def _read_named(name: str, allow_download: bool) -> Dataset:
+    if name == "digits":
+        return _digits()
+    named, home = NAMED[name], data_home() / name
+    own = home / str(named.folder)
+    if not own.is_dir():
+        for folder in home, SYSTEM_SETS / name:
+            if folder.is_dir() and (idx_files(folder, "images") or subfolders(folder)):
+                return read_path(folder)
+        import torchvision
+
+        reader = getattr(torchvision.datasets, str(named.torchvision))
+        download(name, home, allow_download, lambda scratch: reader(scratch, download=True))
+    return read_path(own / "raw")
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    bundled = load_digits()
+    images = np.round(bundled.images * 255 / 16).astype(np.uint8)
+    return Dataset("digits", {WHOLE: Rows.of(ArraySource({"images": images}), bundled.target)}, None)

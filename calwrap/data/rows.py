@@ -1,0 +1,107 @@
+"""A selection of labelled rows, and a data set as its named splits."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from calwrap.data.images import Shape
+from calwrap.data.sources import Source
+from calwrap.errors import CalwrapError, listing
+
+WHOLE = "all"  # the only split of data that came with none
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    source: Source
+    index: np.ndarray  # ascending row numbers in the source
+    labels: np.ndarray  # int64, one for each of `index`; −1 where there is no label
+    groups: np.ndarray | None = None  # a name for each row, where an official metric needs one
+
+    @classmethod
+    def of(cls, source: Source, labels: Sequence[int] | np.ndarray) -> "Rows":
+        return cls(source, np.arange(len(labels)), np.asarray(labels, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, which: np.ndarray | slice) -> "Rows":
+        """The rows at ascending positions, or under a mask."""
+        groups = None if self.groups is None else self.groups[which]
+        return Rows(self.source, self.index[which], self.labels[which], groups)
+
+    def sample(self, most: int) -> "Rows":
+        """At most this many rows, the same ones every time."""
+        if len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.RandomState(0).permutation(len(self))[:most]))
+
+    def batches(self, size: int) -> Iterator[tuple[int, "Rows"]]:
+        for start in range(0, len(self), size):
+            yield start, self.take(slice(start, start + size))
+
+    @cached_property
+    def shapes(self) -> set[Shape]:
+        return self.source.shapes(self.index)
+
+    def check_images(self) -> None:
+        """Name an image that cannot be read, before any long work starts."""
+        _ = self.shapes
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return self.source.hashes(self.index)
+
+    @property
+    def fingerprint(self) -> str:
+        """Recognises these inputs wherever they are stored, in whatever order and under whatever labels."""
+        return hashlib.sha256(np.sort(self.hashes).astype("<u8").tobytes()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    title: str  # what the user called it, for messages
+    splits: dict[str, Rows]
+    classes: tuple[str, ...] | None  # None where labels are bare numbers
+    name: str | None = None  # set for a named set only: unlike a path, it may go into an exported file
+
+    def split(self, name: str) -> Rows:
+        if name not in self.splits:
+            raise CalwrapError(f'{self.title} has no split "{name}". It has: {listing(self.splits)}.')
+        return self.splits[name]
+
+    def class_names(self) -> tuple[str, ...]:
+        if self.classes is not None:
+            return self.classes
+        return tuple(map(str, range(1 + max(int(rows.labels.max()) for rows in self.splits.values()))))
+
+    def matched(self, rows: Rows, known: Sequence[str]) -> Rows:
+        """The rows, labelled by position in a model's classes. Names match by name; bare numbers stay."""
+        if self.classes is None:
+            beyond = np.flatnonzero(rows.labels >= len(known))
+            if len(beyond):
+                raise CalwrapError(
+                    f"{self.title}, {rows.source.name(rows.index[beyond[0]])}: the label is "
+                    f"{rows.labels[beyond[0]]}, but the model's {len(known)} classes run from 0 to {len(known) - 1}."
+                )
+            return rows
+        # Folders called 0, 1, 2 stand for positions, unless the model's own class names are numbers.
+        numbered = {} if any(map(str.isdecimal, known)) else {str(k): k for k in range(len(known))}
+        positions = numbered | {name: k for k, name in enumerate(known)}
+        mapping = np.array([positions.get(name, -1) for name in self.classes])
+        labels = mapping[rows.labels]
+        if (labels < 0).any():
+            raise CalwrapError(
+                f'{self.title} has a class "{self.classes[rows.labels[labels.argmin()]]}" that the model does '
+                f"not know (it knows: {listing(known)}). Remove or rename it, or pass it as --ood."
+            )
+        return replace(rows, labels=labels)
+
+
+def class_order(names: set[str]) -> tuple[str, ...]:
+    """Numbers in numeric order; anything else as torchvision and Keras sort class folders."""
+    numeric = all(name.isdecimal() and len(name) < 20 for name in names)
+    return tuple(sorted(names, key=lambda name: (int(name) if numeric else 0, name)))

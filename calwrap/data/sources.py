@@ -1,0 +1,119 @@
+"""The stores that rows are read from. Each reads on demand, so a set need not fit in memory."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calwrap.data.images import Shape, array_shape, check_size, decode, verify
+from calwrap.errors import CalwrapError, listing
+from calwrap.notices import progress
+
+BLOCK_BYTES = 2**24
+
+
+def row_hash(content: bytes | memoryview) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
+
+
+class Source(ABC):
+    """Rows addressed by number. Every `index` is an ascending array of such numbers."""
+
+    columns: Mapping[str, Any] = {}  # named arrays, for a model that takes arrays and not images
+
+    @abstractmethod
+    def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:
+        """The decoded images."""
+
+    @abstractmethod
+    def shapes(self, index: np.ndarray) -> set[Shape]:
+        """The shapes of the images. Names the first one that cannot be read."""
+
+    @abstractmethod
+    def hashes(self, index: np.ndarray) -> np.ndarray:
+        """A uint64 for each row that depends on its content and on nothing else."""
+
+    def name(self, row: int) -> str:
+        return f"row {row}"
+
+
+class FileSource(Source):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = paths
+
+    def images(self, index: np.ndarray, channels: int) -> list[np.ndarray]:
+        return [decode(self.paths[row], channels) for row in index]
+
+    def shapes(self, index: np.ndarray) -> set[Shape]:
+        blocks = [index[start : start + 64] for start in range(0, len(index), 64)]
+        pool = ThreadPoolExecutor(4)
+        try:
+            found = pool.map(lambda block: {verify(self.paths[row]) for row in block}, blocks)
+            return set().union(*progress(found, "Checking images", len(blocks)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def hashes(self, index: np.ndarray) -> np.ndarray:
+        return np.array([row_hash(self.paths[row].read_bytes()) for row in index], np.uint64)
+
+    def name(self, row: int) -> str:
+        return "/".join(self.paths[row].parts[-2:])
+
+
+class ArraySource(Source):
+    """Columns of equal length: NumPy arrays or HDF5 datasets. Images are the column `images`."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self.columns = columns
+
+    def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:
+        (shape,) = self.shapes(index)
+        block = read_rows(self.columns["images"], index)
+        if block.dtype == np.uint8 and block.size == len(block) * shape[0] * shape[1] * channels:
+            return block.reshape(-1, *shape[:2], channels)
+        return [decode(pixels, channels) for pixels in block]
+
+    def shapes(self, index: np.ndarray) -> set[Shape]:
+        if "images" not in self.columns:
+            raise CalwrapError(
+                f'This needs an array called "images", but the data has: {listing(self.columns)}.'
+            )
+        column = self.columns["images"]
+        shape = array_shape(column.shape[1:], column.dtype)
+        check_size(shape[0], shape[1], "Each image")
+        return {shape}
+
+    def hashes(self, index: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(index), np.uint64)
+        for name in sorted(self.columns):
+            column = self.columns[name]
+            layout = row_hash(f"{name} {column.dtype.kind} {column.shape[1:]}".encode())
+            contents = (_content(row) for block in blocks(column, index) for row in block)
+            total = total * np.uint64(3) + (
+                np.fromiter(map(row_hash, contents), np.uint64) ^ np.uint64(layout)
+            )
+        return total
+
+
+def _content(row: Any) -> bytes:
+    return str(row).encode() if np.asarray(row).dtype.kind in "OU" else np.asarray(row).tobytes()
+
+
+def blocks(column: Any, index: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, BLOCK_BYTES // max(1, column.dtype.itemsize * int(np.prod(column.shape[1:]))))
+    for start in range(0, len(index), step):
+        yield read_rows(column, index[start : start + step])
+
+
+def read_rows(column: Any, index: np.ndarray) -> np.ndarray:
+    """HDF5 reads a range far faster than a list of rows, so dense selections read their range."""
+    first, stop = int(index[0]), int(index[-1]) + 1
+    if stop - first == len(index):
+        return column[first:stop]
+    if isinstance(column, np.ndarray) or stop - first > 4 * len(index):
+        return column[index]
+    return column[first:stop][index - first]

@@ -1,0 +1,46 @@
+"""The one error that bad input raises, and the wording that its messages share."""
+
+from collections.abc import Collection, Iterable
+
+
+class CalwrapError(ValueError):
+    """Something that the user can put right. The message says what was found, where, and what to do."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def cause(error: BaseException) -> str:
+    """Another library's error as one short line."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+
+
+def check_choice(option: str, value: object, valid: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in valid:
+        raise CalwrapError(f'{option} cannot be "{value}". Choose from: {listing(valid, 30)}.')
+
+
+def check_count(option: str, value: object, least: int, most: int = 2**32 - 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
+        raise CalwrapError(f"{option} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def check_format(what: object, found: object, newest: int) -> None:
+    """Refuse a stored format that this version cannot read."""
+    if not isinstance(found, int) or found < 1:
+        raise CalwrapError(f"{what} is damaged: it has no format number.")
+    if found > newest:
+        raise CalwrapError(
+            f"{what} has format {found}, and this calwrap reads up to format {newest}. Upgrade calwrap."
+        )
+
+
+def missing_extra(feature: str, extra: str) -> CalwrapError:
+    return CalwrapError(
+        f'{feature} needs the {extra} extra. In a calwrap checkout, run: pip install ".[{extra}]"'
+    )

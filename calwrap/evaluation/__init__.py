@@ -1,0 +1,1 @@
+"""Score a calibrated file on clean, shifted and foreign data."""

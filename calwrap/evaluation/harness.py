@@ -1,0 +1,128 @@
+"""`calwrap evaluate`: the file's own head, run over its backbone's cached scores."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
+from calwrap.data.rows import Rows
+from calwrap.data.shifts import CLEAN, LEVELS, shift_level
+from calwrap.errors import CalwrapError, check_count
+from calwrap.evaluation.selection import select
+from calwrap.files import PathLike
+from calwrap.graph.manifest import Manifest
+from calwrap.metrics.binned import DEFAULT_BINS, MAX_BINS
+from calwrap.metrics.ranking import auroc
+from calwrap.metrics.scoring import mean
+from calwrap.notices import warn
+from calwrap.runtime.backbone import Backbone
+from calwrap.runtime.model_file import CalibratedFile
+from calwrap.runtime.outcomes import Outcomes, run_head
+
+Names = PathLike | Sequence[PathLike] | None
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    rows: Rows
+    shift: str
+    foreign: bool
+    cached: bool
+    outcomes: Outcomes
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    file: CalibratedFile
+    backbone: Backbone
+    data: dict[str, Any]
+    sets: dict[str, ScoredSet]
+    clean: Outcomes | None  # what foreign sets are told apart from
+    bins: int
+    seed: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": 1,
+            "model": self.file.manifest.to_json(),
+            "provider": self.backbone.provider,
+            "data": self.data,
+            "bins": self.bins,
+            "sets": {name: self._figures(scored) for name, scored in self.sets.items()},
+        }
+
+    def _figures(self, scored: ScoredSet) -> dict[str, Any]:
+        outcomes, common = scored.outcomes, {"n": len(scored.rows), "cached": scored.cached}
+        if not scored.foreign:
+            return common | outcomes.figures(self.bins)
+        assert self.clean
+        by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
+        return common | {
+            "coverage": mean(outcomes.answered),
+            "auroc": by_confidence,
+            "auroc_confidence": by_confidence,
+            "raw": {"mean_confidence": mean(outcomes.raw.confidence)},
+            "calibrated": {"mean_confidence": mean(outcomes.calibrated.confidence)},
+        }
+
+
+def evaluate(model: PathLike, **options: Any) -> dict[str, Any]:
+    """Score a calibrated file. Returns what `calwrap evaluate --json` prints."""
+    return run_evaluation(model, **options).to_json()
+
+
+def run_evaluation(
+    model: PathLike,
+    *,
+    data: Any = None,
+    split: str | None = None,
+    shift: Names = None,
+    ood: Names = None,
+    bins: int = DEFAULT_BINS,
+    device: str = "auto",
+    batch_size: int | None = None,
+    seed: int = 0,
+    download: bool = False,
+) -> Evaluation:
+    levels = list(dict.fromkeys(shift_level(level) for level in _listed(shift))) or [CLEAN]
+    check_count("--bins", bins, 1, MAX_BINS)
+    check_count("--seed", seed, 0)
+    file = CalibratedFile.read(model)
+    backbone = Backbone(file.backbone, file.manifest.input, device, batch_size)
+    dataset, split, rows = select(file.manifest, data, split, download)
+    foreign = {name: _foreign(name, file.manifest, seed, download) for name in _listed(ood)}
+
+    def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
+        scores = backbone.scores(rows, level, seed, f"Scoring {name}")
+        return ScoredSet(
+            rows, level, name in foreign, scores.cached, run_head(file.head, scores, rows.labels)
+        )
+
+    sets = {level: score(level, rows, level) for level in levels}
+    clean = (sets.get(CLEAN) or score(CLEAN, rows)).outcomes if foreign else None
+    sets |= {name: score(name, others) for name, others in foreign.items()}
+    return Evaluation(file, backbone, {"name": dataset.name, "split": split}, sets, clean, bins, seed)
+
+
+def _listed(names: Names) -> list[str]:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return [os.fspath(name) for name in ([names] if isinstance(names, os.PathLike) else names or [])]
+
+
+def _foreign(name: str, manifest: Manifest, seed: int, download: bool) -> Rows:
+    record, preprocessing = manifest.data, manifest.input.preprocessing
+    if name in LEVELS:
+        raise CalwrapError(
+            f"{name} is a shift level, so it belongs in --shift. For a folder, write ./{name}."
+        )
+    if name.lower() == GAUSSIAN:
+        if not (preprocessing and record.pixel_mean and record.pixel_std):
+            raise CalwrapError("--ood gaussian makes images, and this file does not take images.")
+        return gaussian_noise(preprocessing.size, record.pixel_mean, record.pixel_std, seed)
+    if record.name and (name.lower() == record.name or {name.lower(), record.name} == {"mnist", "digits"}):
+        warn(
+            f"{name} shows this model's own classes, so it is not foreign. For a model of digits, use fashion-mnist."
+        )
+    return foreign_rows(name, download)

@@ -1,0 +1,1 @@
+"""From a torch network to a bare ONNX graph, which wrapping then calibrates."""

@@ -1,0 +1,1 @@
+"""Passes over ONNX graphs. A calibrated file is prefix │ backbone │ head."""

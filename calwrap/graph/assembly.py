@@ -1,0 +1,144 @@
+"""Put a file together from prefix, backbone and head, and take one apart again.
+
+A backbone is a model whose outputs are `calwrap/logits` and then its taps.
+"""
+
+import copy
+import hashlib
+import json
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from calwrap.errors import CalwrapError
+from calwrap.graph import names
+from calwrap.graph.builder import tensor
+from calwrap.graph.edits import all_graphs, keep_items, prune, rename, scrub, set_items
+from calwrap.graph.prefix import prefix
+from calwrap.preprocessing import Preprocessing
+
+SEAMS = "calwrap.seams"  # metadata: the backbone's inputs and outputs, whose types a joined graph may lose
+MAX_BYTES = 2**31 - 2**20
+
+
+def free_names(model: onnx.ModelProto, keep_inputs: bool) -> dict[str, str]:
+    """Afterwards, no inner tensor has a name that calwrap uses. Returns the names that changed."""
+    taken: set[str] = set()
+    for graph in all_graphs(model.graph):
+        taken.update(
+            *(node.output for node in graph.node), (each.name for each in (*graph.initializer, *graph.input))
+        )
+    inputs = {value.name for value in model.graph.input}
+    if keep_inputs and (clashing := inputs & set(names.OUTPUTS)):
+        taken_name = clashing.pop()
+        raise CalwrapError(f'The model\'s input "{taken_name}" has the name of a calwrap output. Rename it.')
+    reserved = {*names.OUTPUTS, names.IMAGE, names.TENSOR} - (inputs if keep_inputs else set())
+    changes = {}
+    for name in sorted(name for name in taken if name in reserved or name.startswith("calwrap/")):
+        changes[name] = "source/" + name
+        while changes[name] in taken:
+            changes[name] += "_"
+    rename(model.graph, changes)
+    for node in model.graph.node:
+        if node.name.startswith("calwrap/"):
+            node.name = "source/" + node.name
+    return changes
+
+
+def joined(
+    first: onnx.ModelProto | None, backbone: onnx.ModelProto, last: onnx.ModelProto | None
+) -> onnx.ModelProto:
+    """A copy of the backbone with these parts around it. They meet at tensors of the same name."""
+    model = copy.deepcopy(backbone)
+    graph = model.graph
+    if first is not None:
+        set_items(graph.node, [*first.graph.node, *backbone.graph.node])
+        graph.initializer.extend(first.graph.initializer)
+        set_items(graph.input, first.graph.input)
+    if last is not None:
+        graph.node.extend(last.graph.node)
+        graph.initializer.extend(last.graph.initializer)
+        set_items(graph.output, last.graph.output)
+    return model
+
+
+def assemble(
+    backbone: onnx.ModelProto,
+    preprocessing: Preprocessing | None,
+    head: onnx.ModelProto,
+    metadata: dict[str, str],
+) -> bytes:
+    first = preprocessing and prefix(preprocessing, backbone.graph.input[0])
+    model = joined(first, backbone, head)
+    prune(model.graph)
+    scrub(model)
+    model.producer_name, model.producer_version = "calwrap", ""
+    seams = {"inputs": _described(backbone.graph.input), "outputs": _described(head.graph.input)}
+    helper.set_model_props(model, metadata | {SEAMS: json.dumps(seams)})
+    if model.ByteSize() > MAX_BYTES:
+        raise CalwrapError("The calibrated file would be over 2 GB, the most that one ONNX file can hold.")
+    return model.SerializeToString()
+
+
+def take_apart(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The backbone, which `model` itself becomes, and the head, both exactly as the file has them."""
+    graph = model.graph
+    try:
+        seams = json.loads({prop.key: prop.value for prop in model.metadata_props}[SEAMS])
+        inputs, outputs = (
+            [helper.make_tensor_value_info(*each) for each in seams[side]] for side in ("inputs", "outputs")
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise CalwrapError(
+            "The file's record of its parts is missing or damaged. Export it again."
+        ) from error
+    nodes = [node for node in graph.node if node.name.startswith(names.HEAD)]
+    weights = [weight for weight in graph.initializer if weight.name.startswith(names.HEAD)]
+    made = {name for node in graph.node for name in node.output}
+    if not nodes or not made.issuperset([names.CALIBRATED, *(value.name for value in outputs)]):
+        raise CalwrapError("The file was rewritten by another tool. Use the one that calwrap wrote.")
+    head = helper.make_model(
+        helper.make_graph(nodes, "head", outputs, graph.output, weights),
+        opset_imports=[opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")],
+        ir_version=model.ir_version,
+    )
+    keep_items(graph.node, [not node.name.startswith((names.PREFIX, names.HEAD)) for node in graph.node])
+    if any(value.name == names.IMAGE for value in graph.input) and inputs[0].name != names.IMAGE:
+        set_items(graph.input, inputs)
+    set_items(graph.output, outputs)
+    prune(graph)
+    return model, head
+
+
+def with_calibrated_scores(head: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that also puts out the scores before the softmax, from which NLL needs no clipping."""
+    head = copy.deepcopy(head)
+    head.graph.output.append(tensor(names.CALIBRATED, np.float32, ["N", None]))
+    return head
+
+
+def digest(backbone: onnx.ModelProto) -> str:
+    """Changes with any operator or weight, and not with names or notes that compute nothing."""
+    graph, hasher = backbone.graph, hashlib.sha256()
+    for part in (
+        *backbone.opset_import,
+        *backbone.functions,
+        *graph.node,
+        *graph.initializer,
+        *graph.sparse_initializer,
+    ):
+        hasher.update(part.SerializeToString(deterministic=True))
+    hasher.update(" ".join(value.name for value in graph.output).encode())
+    return hasher.hexdigest()
+
+
+def _described(values: object) -> list[list]:
+    return [
+        [
+            value.name,
+            value.type.tensor_type.elem_type,
+            [dim.dim_value or dim.dim_param or None for dim in value.type.tensor_type.shape.dim],
+        ]
+        for value in values  # type: ignore[attr-defined]
+    ]

@@ -1,0 +1,51 @@
+"""Write a small graph as a sequence of calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET = 18
+IR_VERSION = 8  # the oldest that has opset 18, so the most runtimes load it
+
+
+class Builder:
+    """Everything that it adds is named `scope`…, which is how a part of a file is found again."""
+
+    def __init__(self, scope: str) -> None:
+        self.scope = scope
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+
+    def constant(self, value: Any) -> str:
+        """Floats become float32. Other values keep NumPy's type."""
+        array = np.asarray(value)
+        name = f"{self.scope}constant_{len(self.initializers)}"
+        self.initializers.append(
+            numpy_helper.from_array(array.astype(np.float32) if array.dtype.kind == "f" else array, name)
+        )
+        return name
+
+    def __call__(self, op: str, *inputs: Any, out: str | None = None, **attributes: Any) -> str:
+        """Add a node, and return its output's name. An input that is not a name becomes a constant."""
+        name = f"{self.scope}{op}_{len(self.nodes)}"
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(op, names, [out or name], name, **attributes))
+        return out or name
+
+    def model(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
+        graph = helper.make_graph(self.nodes, "calwrap", inputs, outputs, self.initializers)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+
+
+def tensor(name: str, dtype: Any, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def dimensions(value: onnx.ValueInfoProto) -> list[int | None]:
+    """A tensor's declared shape, with None where a size is not fixed."""
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]

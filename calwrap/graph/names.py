@@ -1,0 +1,16 @@
+"""The names of a file's parts, inputs and outputs. Stored files depend on every one of them."""
+
+PREFIX = "calwrap/prefix/"
+HEAD = "calwrap/head/"
+
+IMAGE = "image"
+TENSOR = "input"
+SCORES = "scores"
+
+PIXELS = PREFIX + "pixels"  # uint8 [N, H, W, C], resized and cropped
+LOGITS = "calwrap/logits"  # what the backbone hands to the head, with the taps
+TAP = "calwrap/tap_"
+CALIBRATED = HEAD + "calibrated"  # the scores whose softmax is `probabilities`
+
+OUTPUTS = ("label", "confidence", "abstain", "reason", "probabilities", "logits", "novelty", "prediction_set")
+REASONS = (None, "low_confidence", "novel", "invalid")

@@ -1,0 +1,69 @@
+"""The part of a file that turns uint8 images of any size into the backbone's input."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from calwrap.graph import names
+from calwrap.graph.builder import Builder, tensor
+from calwrap.preprocessing import Preprocessing
+
+MODES = {"bilinear": "linear", "bicubic": "cubic"}
+
+
+def _resize_and_crop(add: Builder, preprocessing: Preprocessing) -> str:
+    """The same arithmetic as `Preprocessing.resized`: Resize's own aspect-ratio policy differs from Pillow."""
+    planes = add("Transpose", names.IMAGE, perm=[0, 3, 1, 2])
+    sizes = add.constant(preprocessing.resize)
+    if not preprocessing.stretch:
+        found = add("Shape", planes, start=2)
+        covering = add("Div", add("Mul", found, preprocessing.resize[::-1]), add("Gather", found, [1, 0]))
+        sizes = add("Max", sizes, covering)
+    resized = add(
+        "Resize",
+        planes,
+        "",
+        "",
+        add("Concat", add("Shape", planes, end=2), sizes, axis=0),
+        mode=MODES[preprocessing.interpolation],
+        antialias=1,
+        exclude_outside=1,
+        cubic_coeff_a=-0.5,
+    )
+    spare = add("Cast", add("Sub", sizes, preprocessing.size), to=TensorProto.FLOAT)
+    starts = add("Cast", add("Round", add("Mul", spare, 0.5)), to=TensorProto.INT64)
+    cropped = add("Slice", resized, starts, add("Add", starts, preprocessing.size), [2, 3])
+    # Stating the shape lets a runtime plan the backbone as it would without this prefix.
+    return add("Reshape", cropped, [-1, preprocessing.channels, *preprocessing.size])
+
+
+def _normalise(add: Builder, planes: str, preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> None:
+    mean, std = (255 * np.reshape(values, (-1, 1, 1)) for values in (preprocessing.mean, preprocessing.std))
+    result = add("Mul", add("Sub", add("Cast", planes, to=TensorProto.FLOAT), mean), 1 / std)
+    add("Cast", result, out=target.name, to=target.type.tensor_type.elem_type)
+
+
+def _images(name: str, preprocessing: Preprocessing) -> onnx.ValueInfoProto:
+    return tensor(name, np.uint8, ["N", "height", "width", preprocessing.channels])
+
+
+def prefix(preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> onnx.ModelProto:
+    """`image` → the backbone's input."""
+    add = Builder(names.PREFIX)
+    _normalise(add, _resize_and_crop(add, preprocessing), preprocessing, target)
+    return add.model([_images(names.IMAGE, preprocessing)], [target])
+
+
+def resizing_half(preprocessing: Preprocessing) -> onnx.ModelProto:
+    """The prefix up to where a shift is applied: `image` → resized and cropped uint8 [N, H, W, C]."""
+    add = Builder(names.PREFIX)
+    add("Transpose", _resize_and_crop(add, preprocessing), out=names.PIXELS, perm=[0, 2, 3, 1])
+    pixels = tensor(names.PIXELS, np.uint8, ["N", *preprocessing.size, preprocessing.channels])
+    return add.model([_images(names.IMAGE, preprocessing)], [pixels])
+
+
+def normalising_half(preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> onnx.ModelProto:
+    """The rest of the prefix."""
+    add = Builder(names.PREFIX)
+    _normalise(add, add("Transpose", names.PIXELS, perm=[0, 3, 1, 2]), preprocessing, target)
+    return add.model([_images(names.PIXELS, preprocessing)], [target])

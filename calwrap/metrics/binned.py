@@ -1,0 +1,77 @@
+"""Metrics over equal-width bins ((m−1)/M, m/M] of the top-label confidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calwrap.errors import CalwrapError, check_count
+
+DEFAULT_BINS = 15
+MAX_BINS = 10_000
+
+
+def checked_pair(confidence: ArrayLike, correct: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    confidence, correct = np.asarray(confidence), np.asarray(correct)
+    if confidence.ndim != 1 or confidence.shape != correct.shape or not len(confidence):
+        raise CalwrapError(
+            f"confidence and correct need one value for each row, not shapes {confidence.shape} and {correct.shape}."
+        )
+    if not ((confidence >= 0) & (confidence <= 1.01)).all() or not ((correct == 0) | (correct == 1)).all():
+        raise CalwrapError("confidence must lie in [0, 1], and correct must be true or false.")
+    return confidence, correct.astype(bool)
+
+
+def bin_of(confidence: np.ndarray, bins: int) -> np.ndarray:
+    check_count("--bins", bins, 1, MAX_BINS)
+    # The edges take the values' own precision, so that a float32 0.3 lies on its edge and not above it.
+    edges = (np.arange(1, bins) / bins).astype(np.result_type(confidence, np.float16))
+    return np.searchsorted(edges, confidence, side="left")
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Each bin's rows, mean confidence and accuracy. An empty bin holds zeros."""
+
+    count: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+    @classmethod
+    def of(cls, confidence: ArrayLike, correct: ArrayLike, bins: int) -> "Reliability":
+        confidence, correct = checked_pair(confidence, correct)
+        which = bin_of(confidence, bins)
+        count = np.bincount(which, minlength=bins)
+        means = (np.bincount(which, values, bins) / np.maximum(count, 1) for values in (confidence, correct))
+        return cls(count, *means)
+
+    @property
+    def ece(self) -> float:
+        return float(np.average(np.abs(self.accuracy - self.confidence), weights=self.count))
+
+    @property
+    def mce(self) -> float:
+        return float(np.abs(self.accuracy - self.confidence).max())
+
+    @property
+    def oe(self) -> float:
+        excess = np.maximum(self.confidence - self.accuracy, 0)
+        return float(np.average(self.confidence * excess, weights=self.count))
+
+    def to_json(self) -> dict[str, list]:
+        return {name: values.round(5).tolist() for name, values in vars(self).items()}
+
+
+def ece(confidence: ArrayLike, correct: ArrayLike, bins: int = DEFAULT_BINS) -> float:
+    """Expected calibration error: Σ (n_b/n)·|accuracy_b − confidence_b|."""
+    return Reliability.of(confidence, correct, bins).ece
+
+
+def mce(confidence: ArrayLike, correct: ArrayLike, bins: int = DEFAULT_BINS) -> float:
+    """Maximum calibration error: the largest |accuracy_b − confidence_b| in a bin that has rows."""
+    return Reliability.of(confidence, correct, bins).mce
+
+
+def oe(confidence: ArrayLike, correct: ArrayLike, bins: int = DEFAULT_BINS) -> float:
+    """Overconfidence error: Σ (n_b/n)·confidence_b·max(confidence_b − accuracy_b, 0)."""
+    return Reliability.of(confidence, correct, bins).oe

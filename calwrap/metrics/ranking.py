@@ -1,0 +1,29 @@
+"""Metrics of how well a score orders rows. Ties never make them depend on the order of the rows."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calwrap.errors import CalwrapError
+from calwrap.metrics.binned import checked_pair
+
+
+def risk_curve(confidence: ArrayLike, correct: ArrayLike) -> np.ndarray:
+    """The error among the 1, 2, … n most confident rows, with tied rows sharing their mistakes evenly."""
+    confidence, correct = checked_pair(confidence, correct)
+    _, tie, sizes = np.unique(-confidence.astype(np.float64), return_inverse=True, return_counts=True)
+    mistakes = np.repeat(np.bincount(tie, ~correct) / sizes, sizes)
+    return np.cumsum(mistakes) / np.arange(1, len(mistakes) + 1)
+
+
+def aurc(confidence: ArrayLike, correct: ArrayLike) -> float:
+    """Area under the risk–coverage curve: the mean error among the answered, over every coverage."""
+    return float(risk_curve(confidence, correct).mean())
+
+
+def auroc(positive: ArrayLike, negative: ArrayLike) -> float:
+    """The chance that a positive row scores above a negative one; a tie counts a half."""
+    positive, negative = np.ravel(positive), np.sort(np.ravel(negative))
+    if not len(positive) or not len(negative):
+        raise CalwrapError("auroc needs at least one positive and one negative score.")
+    below = np.searchsorted(negative, positive, "left") + np.searchsorted(negative, positive, "right")
+    return float(below.mean() / (2 * len(negative)))

@@ -1,0 +1,34 @@
+"""What a running job tells the user: notes, warnings and progress, all kept off stdout."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+LOG = logging.getLogger("calwrap")
+
+
+class CalwrapWarning(UserWarning):
+    """The job finished, but its result deserves a second look."""
+
+
+def note(message: str) -> None:
+    LOG.info(message)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CalwrapWarning, stacklevel=2)
+
+
+def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    """Yield the items, with a bar on stderr if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    yield from track(items, escape(description), total, console=Console(stderr=True), transient=True)

@@ -1,0 +1,98 @@
+"""Plugins as users write them: NAME[:key=value,…]."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from calwrap.errors import CalwrapError, cause, listing
+from calwrap.notices import warn
+from calwrap.plugin.contract import Loss, Plugin
+from calwrap.plugin.discovery import Registry, discover
+
+DEFAULT_LOSS = "ce"
+
+
+def parameters(plugin: Any) -> dict[str, Any]:
+    """A plugin class's parameters and their defaults; None where there is no default."""
+    return {
+        field.name: None if field.default is dataclasses.MISSING else field.default
+        for field in dataclasses.fields(plugin)
+        if field.init and field.name not in ("name", "capturable")
+    }
+
+
+def catalogue() -> dict[str, Any]:
+    """What `calwrap plugins --json` prints."""
+    registry = discover()
+    plugins = [
+        {
+            "name": name,
+            "kind": "loss" if issubclass(each.plugin, Loss) else "batch transform",
+            "package": each.package,
+            "parameters": parameters(each.plugin),
+            "summary": (each.plugin.__doc__ or "").strip().partition("\n")[0],
+        }
+        for name, each in registry.plugins.items()
+    ]
+    return {"format": 1, "plugins": plugins, "problems": registry.problems}
+
+
+def spec_of(plugin: Plugin) -> str:
+    """The spec that `parse` turns back into this plugin, with every parameter spelled out."""
+    values = {key: getattr(plugin, key) for key in parameters(plugin)}
+    pairs = ",".join(f"{key}={value}" for key, value in values.items() if value is not None)
+    return f"{plugin.name}:{pairs}" if pairs else plugin.name
+
+
+def parse(spec: str, registry: Registry) -> Plugin:
+    name, _, pairs = (part.strip() for part in spec.partition(":"))
+    plugin = registry.find(name)
+    valid, types = parameters(plugin), typing.get_type_hints(plugin)
+    values: dict[str, Any] = {}
+    for pair in filter(str.strip, pairs.split(",")):
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if key not in valid:
+            raise CalwrapError(
+                f'{name} has no parameter "{key}". Its parameters: {listing(valid) or "none"}.'
+            )
+        if not equals or key in values:
+            raise CalwrapError(f"Give {key} exactly one value, as in {name}:{key}={valid[key]}.")
+        values[key] = _convert(text, types[key], f"{name}:{key}")
+    try:
+        return plugin(**values)
+    except (TypeError, ValueError) as error:
+        raise CalwrapError(f"{name}: {cause(error)}.") from error
+
+
+def choose(specs: Sequence[str | Plugin]) -> list[Plugin]:
+    """The batch transforms in the order given, then the one loss."""
+    registry = discover()
+    chosen = [parse(spec, registry) if isinstance(spec, str) else spec for spec in specs]
+    for problem in registry.broken:
+        warn(problem)
+    losses: list[Plugin] = [plugin for plugin in chosen if isinstance(plugin, Loss)]
+    if len(losses) > 1:
+        raise CalwrapError(f"A run takes one loss, but got {listing(loss.name for loss in losses)}.")
+    transforms = [plugin for plugin in chosen if not isinstance(plugin, Loss)]
+    return transforms + (losses or [parse(DEFAULT_LOSS, registry)])
+
+
+def _convert(text: str, annotation: Any, where: str) -> Any:
+    if typing.get_origin(annotation) is typing.Literal:
+        choices = {str(choice): choice for choice in typing.get_args(annotation)}
+        if text not in choices:
+            raise CalwrapError(f'{where} cannot be "{text}". Choose from: {listing(choices)}.')
+        return choices[text]
+    kind = next(iter(typing.get_args(annotation)), annotation)  # `float | None` is read as float
+    wanted = {float: "a finite number", int: "a whole number", bool: "true or false"}
+    if kind not in wanted:
+        return text
+    try:
+        value = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+        if math.isfinite(value):
+            return value
+    except (KeyError, ValueError, OverflowError):
+        pass
+    raise CalwrapError(f'{where} must be {wanted[kind]}, not "{text}".')

@@ -1,0 +1,73 @@
+"""`calwrap doctor`: what is installed, what runs where, and how to repair what does not."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from calwrap import __version__
+from calwrap.errors import CalwrapError, cause
+from calwrap.files import cache_home, data_home
+from calwrap.plugin.discovery import discover
+from calwrap.runtime.sessions import Session
+
+RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
+PACKAGES = ("torch", "torchvision", "onnx", "onnxscript", *RUNTIMES, "numpy", "pillow", "h5py")
+
+
+def diagnose() -> dict[str, Any]:
+    versions = {name: _version(name) for name in PACKAGES}
+    problems = []
+    if all(versions[name] for name in RUNTIMES):
+        problems.append(
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. To repair: "
+            "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+        )
+    devices = {}
+    if versions["onnx"]:
+        devices = {f"inference on {device}": _inference(device) for device in ("cpu", "cuda")}
+        if devices["inference on cpu"] != "works":
+            problems.append(
+                f"{devices['inference on cpu']} To repair: pip uninstall -y onnxruntime onnxruntime-gpu "
+                "&& pip install onnxruntime"
+            )
+    if versions["torch"]:  # a serving host has none, and needs none
+        try:
+            import torch
+            import torchvision  # noqa: F401  (it fails to import beside the wrong torch)
+
+            devices["training on cuda"] = (
+                "works" if torch.cuda.is_available() else "torch finds no CUDA device"
+            )
+        except Exception as error:
+            problems.append(
+                f"torch or torchvision does not load ({cause(error)}). Reinstall the two together."
+            )
+        problems += discover().problems
+    return {
+        "format": 1,
+        "versions": {"calwrap": __version__, "python": platform.python_version()} | versions,
+        "devices": devices,
+        "folders": {"data": str(data_home()), "cache": str(cache_home())},
+        "problems": problems,
+    }
+
+
+def _version(name: str) -> str | None:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return None
+
+
+def _inference(device: str) -> str:
+    import numpy as np
+
+    from calwrap.graph.builder import Builder, tensor
+
+    add = Builder("")
+    model = add.model([tensor("x", np.float32, [1])], [tensor(add("Relu", "x"), np.float32, [1])])
+    try:
+        Session(model.SerializeToString(), device).run({"x": np.ones(1, np.float32)})
+    except CalwrapError as error:
+        return str(error).removeprefix("--device cuda cannot be used: ").partition(". Use --device")[0]
+    return "works"

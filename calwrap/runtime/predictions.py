@@ -1,0 +1,48 @@
+"""Answers as people and programs read them: a record for each image."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calwrap.data.folders import image_files
+from calwrap.errors import CalwrapError
+from calwrap.graph.names import REASONS
+from calwrap.notices import progress
+from calwrap.runtime.predictor import Predictor
+
+COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "error")
+
+
+def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for row, label in enumerate(outputs["label"].tolist()):
+        yield {
+            "label": label,
+            "class": classes[label],
+            "confidence": float(outputs["confidence"][row]),
+            "abstain": bool(outputs["abstain"][row]),
+            "reason": REASONS[outputs["reason"][row]],
+        }
+
+
+def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[dict[str, Any]]:
+    """A record for each file, and for each image in each folder. One that cannot be read has an `error`."""
+    files = []
+    for path in paths:
+        found = image_files(path) if path.is_dir() else [path]
+        if not found:
+            raise CalwrapError(f"{path} has no images in it.")
+        files += found
+
+    def answer(batch: list[Path]) -> list[dict[str, Any]]:
+        try:
+            answers = records(predictor.predict(batch), predictor.classes)
+            return [{"path": str(path)} | record for path, record in zip(batch, answers, strict=True)]
+        except CalwrapError as error:
+            if len(batch) == 1:
+                return [{"path": str(batch[0]), "error": str(error)}]
+        return answer(batch[: len(batch) // 2]) + answer(batch[len(batch) // 2 :])
+
+    batches = [files[start : start + 256] for start in range(0, len(files), 256)]
+    return [record for batch in progress(batches, "Predicting", len(batches)) for record in answer(batch)]

@@ -1,0 +1,133 @@
+"""The networks that --arch names."""
+
+import contextlib
+import sys
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from calwrap.errors import CalwrapError, cause, missing_extra
+
+SMALL_CNN = "small-cnn"
+TIMM = "timm:"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Everything that it takes to build the same network again."""
+
+    name: str
+    classes: int
+    shape: tuple[int, int, int]  # channels, height, width
+    small_stem: bool = False  # a 3×3 first convolution and no first pooling, for images of 32 pixels or less
+
+
+class GreyToColour(nn.Module):
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return torch.cat([images] * 3, 1)
+
+
+def check_name(name: str, pretrained: bool) -> None:
+    if name == SMALL_CNN:
+        if pretrained:
+            raise CalwrapError(f"{SMALL_CNN} has no pretrained weights. Try --arch resnet18 --pretrained.")
+    elif not name.startswith(TIMM):
+        from torchvision import models
+
+        if name not in models.list_models(models):
+            raise CalwrapError(
+                f'There is no architecture "{name}". Use {SMALL_CNN}, timm:NAME, or a torchvision classifier '
+                "such as resnet18, resnet34, densenet121, vgg16_bn or mobilenet_v3_small."
+            )
+
+
+def build(architecture: Architecture, pretrained: bool = False) -> nn.Module:
+    if architecture.name == SMALL_CNN:
+        return small_cnn(architecture)
+    make = _timm if architecture.name.startswith(TIMM) else _torchvision
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            network = make(architecture, pretrained)
+    except (OSError, RuntimeError) as error:
+        what = "fetch the pretrained weights of" if pretrained else "build"
+        raise CalwrapError(f"Cannot {what} {architecture.name}: {cause(error)}.") from error
+    if architecture.small_stem:
+        _shrink_stem(network)
+    return nn.Sequential(GreyToColour(), network) if architecture.shape[0] == 1 else network
+
+
+def check_fits(network: nn.Module, architecture: Architecture) -> None:
+    try:
+        with torch.no_grad():
+            network.eval()(torch.zeros(2, *architecture.shape))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        _, height, width = architecture.shape
+        raise CalwrapError(
+            f"{architecture.name} cannot take images of {width}×{height} pixels ({cause(error)}). "
+            "Pass a --size that it can take, such as 224."
+        ) from error
+
+
+def small_cnn(architecture: Architecture) -> nn.Module:
+    """At least three convolutions, each halving the image until it is 4 pixels or less across."""
+    channels, height, width = architecture.shape
+    layers: list[nn.Module] = []
+    depth = 0
+    while depth < 3 or max(height, width) > 4:
+        wider, halve = min(16 * 2**depth, 128), max(height, width) > 4
+        # A strided stem, and pooling before batch norm, spare a CPU the largest feature maps.
+        strided = depth == 0 and min(height, width) >= 16
+        kernel, stride = (5, 2) if strided else (3, 1)
+        layers.append(nn.Conv2d(channels, wider, kernel, stride, kernel // 2, bias=False))
+        if halve and not strided:
+            layers.append(nn.MaxPool2d((min(2, height), min(2, width)), ceil_mode=True))
+        if halve:
+            height, width = (height + 1) // 2, (width + 1) // 2
+        layers += [nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
+        channels, depth = wider, depth + 1
+    head = [
+        nn.Linear(channels * height * width, 128),
+        nn.ReLU(inplace=True),
+        nn.Linear(128, architecture.classes),
+    ]
+    return nn.Sequential(*layers, nn.Flatten(), *head)
+
+
+def _torchvision(architecture: Architecture, pretrained: bool) -> nn.Module:
+    from torchvision.models import get_model
+
+    name = architecture.name
+    plain = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+    network = get_model(name, num_classes=architecture.classes, **plain)
+    if pretrained:
+        own, trained = network.state_dict(), get_model(name, weights="DEFAULT").state_dict()
+        fitting = {
+            key: value for key, value in trained.items() if key in own and value.shape == own[key].shape
+        }
+        network.load_state_dict(fitting, strict=False)
+    return network
+
+
+def _timm(architecture: Architecture, pretrained: bool) -> nn.Module:
+    try:
+        import timm
+    except ImportError as error:
+        raise missing_extra(architecture.name, "timm") from error
+    name = architecture.name.removeprefix(TIMM)
+    if not timm.is_model(name):
+        raise CalwrapError(f'timm has no model "{name}". timm.list_models() gives the names.')
+    return timm.create_model(name, pretrained=pretrained, num_classes=architecture.classes)
+
+
+def _shrink_stem(network: nn.Module) -> None:
+    """Replace a 7×7 stem and the pooling after it, which would leave a small image 8 pixels across."""
+    named = list(network.named_modules())
+    name, first = next(((name, layer) for name, layer in named if isinstance(layer, nn.Conv2d)), ("", None))
+    if first is None or first.kernel_size != (7, 7):
+        return
+    stem = nn.Conv2d(first.in_channels, first.out_channels, 3, padding=1, bias=False)
+    nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
+    network.set_submodule(name, stem)
+    for name in [name for name, layer in named if isinstance(layer, nn.MaxPool2d)][:1]:
+        network.set_submodule(name, nn.Identity())

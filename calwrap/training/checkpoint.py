@@ -1,0 +1,84 @@
+"""The .pt file: plain data and tensors only, so that it loads with `weights_only=True`."""
+
+import io
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from calwrap.errors import CalwrapError, cause, check_format
+from calwrap.files import existing_file, write_atomically
+from calwrap.preprocessing import Preprocessing
+from calwrap.training.architectures import Architecture, build
+
+FORMAT = 1
+KIND = "calwrap checkpoint"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides a run's result. None is left to the recipe or the data."""
+
+    plugin: tuple[str, ...] = ("ce",)
+    data: str = "digits"  # a named set, or an absolute path
+    arch: str = "small-cnn"
+    pretrained: bool = False
+    size: int | None = None
+    recipe: str = "quick"
+    epochs: int | None = None
+    lr: float | None = None
+    batch_size: int | None = None
+    track: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: Settings
+    architecture: Architecture
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    val_share: float
+    fingerprints: dict[str, str]  # of the train and val splits
+    history: list[dict[str, Any]]  # one entry for each finished epoch
+    weights: dict[str, torch.Tensor]
+    trainer: dict[str, Any]  # the optimiser and the random generators
+
+    def save(self, path: Path) -> None:
+        plain = {name: asdict(getattr(self, name)) for name in ("settings", "architecture", "preprocessing")}
+        buffer = io.BytesIO()
+        torch.save({"kind": KIND, "format": FORMAT} | vars(self) | plain, buffer)
+        write_atomically(path, buffer.getbuffer())
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        foreign = CalwrapError(
+            f"{path} is not a checkpoint written by `calwrap train`, or it is damaged. For a model of your own, "
+            "use `calwrap wrap` on its ONNX file, or calwrap.export(module, data=…) in Python."
+        )
+        existing_file(path)
+        try:
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:  # unpickling raises whatever the bytes lead it to
+            raise foreign from error
+        if not isinstance(stored, dict) or stored.pop("kind", None) != KIND:
+            raise foreign
+        check_format(path, stored.pop("format", None), FORMAT)
+        try:
+            parts = {
+                "settings": Settings(**stored["settings"]),
+                "architecture": Architecture(**stored["architecture"]),
+                "preprocessing": Preprocessing.from_json(stored["preprocessing"]),
+            }
+            return cls(**stored | parts)
+        except (KeyError, TypeError, ValueError) as error:
+            raise foreign from error
+
+    def network(self) -> torch.nn.Module:
+        network = build(self.architecture)
+        try:
+            network.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise CalwrapError(f"The weights do not fit {self.architecture.name}: {cause(error)}.") from error
+        return network.eval()

@@ -1,0 +1,100 @@
+"""Batches of uint8 images for the trainer: held on the device if they fit, and streamed if not."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from calwrap.data import images
+from calwrap.data.rows import Rows
+from calwrap.data.shifts import CLEAN, shift_images
+from calwrap.notices import progress
+from calwrap.preprocessing import Preprocessing
+
+RESIDENT_BYTES = 2**31
+STATISTICS_ROWS = 10_000  # of a streamed set; a resident one is measured whole
+AS_THEY_ARE = 224  # the longest side of images that train without resizing
+
+
+def geometry(shapes: set[images.Shape], size: int | None, default_size: int) -> Preprocessing:
+    """How images of these shapes are resized. The mean and deviation are still to be measured."""
+    height, width, channels = next(iter(shapes))
+    if len(shapes) > 1 or max(height, width) > AS_THEY_ARE or (size and (height, width) != (size, size)):
+        height = width = size or default_size
+        channels = 3
+    return Preprocessing((height, width), (height, width), (0.0,) * channels, (1.0,) * channels)
+
+
+@dataclass(frozen=True)
+class Reader(Dataset):
+    rows: Rows
+    preprocessing: Preprocessing
+    shift: str
+
+    def __getitem__(self, positions: np.ndarray) -> torch.Tensor:
+        """The images at these positions, as uint8 [N, H, W, C]."""
+        ascending, back = np.unique(positions, return_inverse=True)
+        decoded = self.rows.source.images(self.rows.index[ascending], self.preprocessing.channels)
+        pixels = np.stack([images.fit(image, self.preprocessing) for image in decoded])
+        return torch.from_numpy(shift_images(pixels, self.shift, 0, ascending)[back])
+
+
+class Feed:
+    def __init__(self, rows: Rows, preprocessing: Preprocessing, device: torch.device, shift: str = CLEAN):
+        self.labels = torch.from_numpy(rows.labels).to(device)
+        self._reader, self._device = Reader(rows, preprocessing, shift), device
+        self._pixels = None
+        shape = (len(rows), *preprocessing.size, preprocessing.channels)
+        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else RESIDENT_BYTES
+        if math.prod(shape) <= room:
+            self._pixels = torch.empty(shape, dtype=torch.uint8, device=device)
+            blocks = self.in_order(64)
+            for block in progress(blocks, "Loading images", len(blocks)):
+                self._pixels[block[0] : block[-1] + 1] = self._reader[block]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def in_order(self, batch_size: int) -> list[np.ndarray]:
+        return np.split(np.arange(len(self)), range(batch_size, len(self), batch_size))
+
+    def shuffled(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+        """An epoch's batches. A last row joins the batch before it: batch norm cannot train on one."""
+        order = np.random.default_rng([seed, epoch]).permutation(len(self))
+        return np.split(order, range(batch_size, len(self) - 1, batch_size))
+
+    def batches(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """For each array of positions, uint8 [N, H, W, C] images and their labels, on the device."""
+        indices = (
+            torch.from_numpy(np.concatenate(plan)).to(self._device).split([len(batch) for batch in plan])
+        )
+        if self._pixels is not None:
+            yield from ((self._pixels.index_select(0, index), self.labels[index]) for index in indices)
+            return
+        loader = DataLoader(
+            self._reader,
+            batch_size=None,
+            sampler=plan,
+            num_workers=min(8, os.cpu_count() or 1),
+            pin_memory=self._device.type == "cuda",
+            generator=torch.Generator(),  # or it would draw from the global one, and change dropout
+        )
+        for pixels, index in zip(loader, indices, strict=True):
+            yield pixels.to(self._device, non_blocking=True), self.labels[index]
+
+    def standardised(self) -> Preprocessing:
+        """The preprocessing, with these images' mean and deviation."""
+        plan = self.shuffled(256, 0, 0)
+        if self._pixels is None:
+            plan = plan[: STATISTICS_ROWS // 256]
+        counts = np.zeros((self._reader.preprocessing.channels, 256))
+        for pixels, _ in self.batches(plan):
+            counts += [channel.flatten().bincount(minlength=256).tolist() for channel in pixels.unbind(3)]
+        shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
+        mean = shares @ levels
+        std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1)).clip(1 / 255)
+        return replace(self._reader.preprocessing, mean=tuple(mean.tolist()), std=tuple(std.tolist()))

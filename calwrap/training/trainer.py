@@ -1,0 +1,145 @@
+"""The training step and the epoch. Plugins are known here only by their kind."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from calwrap.errors import CalwrapError, cause
+from calwrap.metrics.scoring import RowScores, mean
+from calwrap.notices import progress
+from calwrap.plugin.contract import Context
+from calwrap.preprocessing import Preprocessing
+from calwrap.training.augment import augment
+from calwrap.training.feeds import Feed
+from calwrap.training.recipes import Recipe
+
+CHECK_EVERY = 50  # steps between looks at the loss, each of which stalls a GPU
+
+
+def torch_device(device: str) -> torch.device:
+    if device == "cuda" and not torch.cuda.is_available():
+        reason = (
+            "no CUDA device or driver was found" if torch.version.cuda else "this torch has no CUDA support"
+        )
+        raise CalwrapError(
+            f"--device cuda cannot be used: {reason}. Use --device cpu, or run `calwrap doctor`."
+        )
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def blamed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with any failure put down to the plugin that it came from."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise CalwrapError(
+                f'The plugin "{name}" failed: {type(error).__name__}: {cause(error)}.'
+            ) from error
+
+    return call
+
+
+class Trainer:
+    def __init__(
+        self,
+        network: nn.Module,
+        plugins: Sequence[Any],  # the batch transforms, then the loss
+        recipe: Recipe,
+        preprocessing: Preprocessing,
+        prior: torch.Tensor,
+        seed: int,
+    ) -> None:
+        self.device, self.recipe, self.seed = prior.device, recipe, seed
+        self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer = recipe.make_optimizer(network.parameters())
+        self.generator = torch.Generator(self.device).manual_seed(seed)
+        context = Context(prior, self.device, self.generator)
+        built = [blamed(plugin.name, blamed(plugin.name, plugin.build)(context)) for plugin in plugins]
+        *self._transforms, self._loss = built
+        self._loss_name, self._classes = plugins[-1].name, len(prior)
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=self.device).view(-1, 1, 1)
+            for values in (preprocessing.mean, preprocessing.std)
+        )
+        self._mixed = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def _inputs(self, pixels: torch.Tensor, augmented: bool) -> torch.Tensor:
+        images = pixels.permute(0, 3, 1, 2).float()
+        if augmented:
+            images = augment(images, self.generator)
+        return (images - self._mean) / self._std
+
+    def _logits(self, images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=False):
+            return self.network(images.contiguous(memory_format=torch.channels_last)).float()
+
+    def step(self, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """One update. Returns the loss, and the share of rows whose heaviest target was predicted."""
+        images = self._inputs(pixels, self.recipe.augment)
+        targets = torch.zeros(len(labels), self._classes, device=self.device).scatter_(
+            1, labels[:, None], 1.0
+        )
+        for transform in self._transforms:
+            images, targets = transform(images, targets)
+        logits = self._logits(images)
+        loss = self._loss(logits, targets)
+        if not (isinstance(loss, torch.Tensor) and loss.ndim == 0 and loss.requires_grad):
+            raise CalwrapError(
+                f'The loss "{self._loss_name}" must return one number that has a gradient, such as losses.mean().'
+            )
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        return torch.stack([loss.detach().float(), (logits.argmax(1) == targets.argmax(1)).float().mean()])
+
+    def train_epoch(self, feed: Feed, epoch: int) -> dict[str, float]:
+        self.network.train()
+        plan = feed.shuffled(self.recipe.batch_size, self.seed, epoch)
+        totals = torch.zeros(2, device=self.device)
+        batches = progress(feed.batches(plan), f"Epoch {epoch + 1}/{self.recipe.epochs}", len(plan))
+        for done, (pixels, labels) in enumerate(batches):
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.recipe.lr_at((epoch + (done + 0.5) / len(plan)) / self.recipe.epochs)
+            totals += self.step(pixels, labels) * len(labels)
+            if done % CHECK_EVERY == 0 and not totals.isfinite().all():
+                break
+        if not all(values.isfinite().all() for values in (totals, *self.network.parameters())):
+            raise CalwrapError(
+                f'The loss "{self._loss_name}" turned NaN or infinite in epoch {epoch + 1}, so training stopped '
+                "and no model was replaced. Lower --lr, or check the plugin and its parameters."
+            )
+        loss, accuracy = (totals / len(feed)).tolist()
+        return {"loss": loss, "train_accuracy": accuracy}
+
+    @torch.no_grad()
+    def score(self, feed: Feed) -> dict[str, Any]:
+        """The uncalibrated metrics, the mean L2 norm of the logits, and the reliability bins."""
+        self.network.eval()
+        parts, norms = [], []
+        for pixels, labels in feed.batches(feed.in_order(max(64, self.recipe.batch_size))):
+            logits = self._logits(self._inputs(pixels, augmented=False)).cpu().numpy()
+            parts.append(RowScores.from_logits(logits, labels.cpu().numpy()))
+            norms.append(np.linalg.norm(logits, axis=1))
+        scores, bins = RowScores.joined(parts), self.recipe.bins
+        extra = {"logit_norm": mean(np.concatenate(norms)), "bins": scores.reliability(bins).to_json()}
+        return scores.metrics(bins) | extra
+
+    def state(self) -> dict[str, Any]:
+        """What resuming needs beside the weights."""
+        random = {"torch": torch.get_rng_state(), "plugins": self.generator.get_state()}
+        if self.device.type == "cuda":
+            random["cuda"] = torch.cuda.get_rng_state(self.device)
+        return {"optimizer": self.optimizer.state_dict(), "rng": random, "device": self.device.type}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        torch.set_rng_state(state["rng"]["torch"])
+        if state["device"] == self.device.type:  # each kind of device has its own kind of generator
+            self.generator.set_state(state["rng"]["plugins"])
+            if self.device.type == "cuda":
+                torch.cuda.set_rng_state(state["rng"]["cuda"], self.device)

@@ -1,0 +1,40 @@
+"""Warnings about a fitted file that works, but that its owner should not ship unawares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calwrap.calibration.threshold import clopper_pearson
+from calwrap.errors import listing
+from calwrap.notices import warn
+from calwrap.runtime.outcomes import Outcomes
+from calwrap.wrapping.options import Options
+
+WORRYING_ECE = 0.05
+FEW_ROWS = 100
+
+
+def advise(outcomes: Outcomes, classes: Sequence[str], options: Options) -> None:
+    rows, answered = len(outcomes.labels), outcomes.answered
+    if rows < FEW_ROWS:
+        warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
+    if (left := outcomes.calibrated.reliability(15).ece) > WORRYING_ECE:
+        warn(
+            f"The ECE left on the calibration rows is {left:.3f}: read confidence as a ranking, not a probability."
+        )
+    if abs(answered.mean() - options.coverage) > max(0.02, 1 / rows):
+        warn(
+            f"The file answers {answered.mean():.1%} of the calibration rows, not {options.coverage:.1%}: "
+            "many of them share one confidence, or are refused for another reason."
+        )
+    counts = np.bincount(outcomes.labels, minlength=len(classes))
+    hits = np.bincount(outcomes.labels[answered], minlength=len(classes))
+    neglected = [
+        f"{name} ({hit / count:.0%})"
+        for name, hit, count in zip(classes, hits, counts, strict=True)
+        if 0 < count < rows and clopper_pearson(hit, count)[1] < 0.7 * (hits.sum() - hit) / (rows - count)
+    ]
+    if neglected:
+        warn(
+            f"These classes are answered far less often than the rest ({answered.mean():.0%} overall): {listing(neglected)}."
+        )

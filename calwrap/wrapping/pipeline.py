@@ -1,0 +1,107 @@
+"""The one way to a calibrated file: score, fit, assemble, check, write."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from calwrap import __version__
+from calwrap.calibration.threshold import clopper_pearson
+from calwrap.data import provenance
+from calwrap.data.rows import Rows
+from calwrap.files import write_atomically
+from calwrap.graph.assembly import assemble
+from calwrap.graph.head import build_head
+from calwrap.graph.manifest import HISTORY_KEY, KEY, DataRecord, Input, Manifest
+from calwrap.metrics.binned import DEFAULT_BINS
+from calwrap.notices import note
+from calwrap.runtime.backbone import Backbone
+from calwrap.runtime.outcomes import Outcomes, run_head
+from calwrap.runtime.sessions import Session
+from calwrap.wrapping.advice import advise
+from calwrap.wrapping.fitting import fit_head
+from calwrap.wrapping.options import Options
+
+
+@dataclass(frozen=True)
+class Bare:
+    """An uncalibrated model, and what is known about it."""
+
+    backbone: onnx.ModelProto
+    takes: Input
+    classes: tuple[str, ...]
+    source: dict[str, Any]
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CalibrationData:
+    name: str | None
+    split: str
+    rows: Rows
+    training: Rows | None = None  # what the model was trained on, if that is at hand
+    val_share: float | None = None
+    earlier: dict[str, str] = field(default_factory=dict)  # fingerprints of rows that earlier steps fitted on
+
+
+def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) -> dict[str, Any]:
+    """Write the file, and return what `export --json` and `wrap --json` print."""
+    backbone = Backbone(bare.backbone, bare.takes, options.device, options.batch_size)
+    scores = backbone.scores(data.rows, options.shift, options.seed, "Scoring the calibration rows")
+    if scores.cached:
+        note("The calibration rows' scores came from the cache")
+    head = fit_head(scores, data.rows.labels, options)
+    graph = build_head(head)
+    outcomes = run_head(graph, scores, data.rows.labels)
+    advise(outcomes, bare.classes, options)
+    manifest = Manifest(
+        classes=bare.classes,
+        temperature=float(head.scaling.temperature),
+        correction=head.scaling.correction,
+        threshold=head.threshold,
+        expected_coverage=float(outcomes.answered.mean()),
+        input=bare.takes,
+        source=bare.source | {"calwrap": __version__},
+        data=_record(data, backbone, options),
+        calibration=_figures(outcomes, options),
+    ).to_json()
+    metadata = {KEY: json.dumps(manifest), HISTORY_KEY: json.dumps(bare.history)}
+    prefix = bare.takes.preprocessing if bare.takes.kind == "image" else None
+    content = assemble(bare.backbone, prefix, graph, metadata)
+    Session(content)  # never write a file that does not load
+    write_atomically(out, content)
+    return {
+        "format": 1,
+        "path": str(out),
+        "model": manifest,
+        "provider": backbone.provider,
+        "cached": scores.cached,
+    }
+
+
+def _figures(outcomes: Outcomes, options: Options) -> dict[str, Any]:
+    answered = int(outcomes.answered.sum())
+    mistakes = int((outcomes.answered & ~outcomes.calibrated.correct).sum())
+    method = options.temperature if isinstance(options.temperature, str) else "fixed"
+    interval = clopper_pearson(mistakes, answered)
+    return {"method": method, "selective_error_interval": interval} | outcomes.figures(DEFAULT_BINS)
+
+
+def _record(data: CalibrationData, backbone: Backbone, options: Options) -> DataRecord:
+    fitted = {data.split: data.rows} | ({"train": data.training} if data.training else {})
+    fingerprints = data.earlier | {name: rows.fingerprint for name, rows in fitted.items()}
+    mean = std = None
+    sketch = ""
+    if backbone.takes.preprocessing:
+        # Rows of scores or of a table repeat by chance, so only for images does a partial overlap mean anything.
+        sketch = provenance.sketch(fitted.values())
+        height, width = backbone.takes.preprocessing.size
+        pixels = backbone.pixels((data.training or data.rows).sample(max(32, 2**21 // (height * width))))
+        channels = pixels.reshape(-1, pixels.shape[3]).T
+        mean, std = ([round(float(stat(each)) / 255, 4) for each in channels] for stat in (np.mean, np.std))
+    return DataRecord(
+        data.name, data.split, len(data.rows), options.shift, data.val_share, fingerprints, sketch, mean, std
+    )

@@ -1,0 +1,28 @@
+from dataclasses import dataclass
+
+import torch
+
+from calwrap.plugin import LossFunction, hookimpl
+from calwrap_losses.maxent import MaxEnt
+
+
+def variance(p: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
+    """Σ p·k² − (Σ p·k)², centred first so that float32 does not cancel at many classes."""
+    return (p * (k - (p * k).sum(-1, keepdim=True)) ** 2).sum(-1)
+
+
+@dataclass(frozen=True)
+class MaxEntVariance(MaxEnt):
+    """MaxEnt, variance constraint: focal + (Σ p·k² − (Σ p·k)² − σ²)² / σ²."""
+
+    name = "maxent_var"
+    power = 2
+
+    def global_constraint(self, k: torch.Tensor, prior: torch.Tensor) -> LossFunction:
+        target = variance(prior, k)
+        return lambda p, targets: (variance(p, k) - target) ** 2 / target
+
+
+@hookimpl
+def calwrap_plugins() -> list[type]:
+    return [MaxEntVariance]
