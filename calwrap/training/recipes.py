@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-QUICK_IMAGES = 270_000  # `quick` shows the network about this many images
+QUICK_IMAGES = 360_000  # `quick` shows the network about this many images
 
 
 @dataclass(frozen=True)

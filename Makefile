@@ -1,0 +1,37 @@
+# Every target does its own set-up, in .venv. None downloads data.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export ORT_DISABLE_TELEMETRY := 1
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-slow lint
+
+demo: $(VENV)/.product
+	mkdir -p demo
+	cd demo && $(BIN)/calwrap train --plugin maxent_mean
+	cd demo && $(BIN)/calwrap export --temperature auto model.pt
+	cd demo && $(BIN)/calwrap evaluate model.onnx --shift T0,T1 --ood gaussian
+
+test: lint
+	$(BIN)/pytest
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.product

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from calwrap import metrics
+from calwrap.calibration.correction import Scaling, correct
+from calwrap.calibration.logits import Logits
+from calwrap.calibration.temperature import fit_temperature
+from tests.samples import miscalibrated
+
+
+def fitted_and_held_out_ece(logits, labels):
+    """The correction from the first half, and on the second half the ECE without it and with it."""
+    half = len(labels) // 2
+    rows = Logits.of(logits[:half], labels[:half])
+    temperature = fit_temperature(rows)
+    scaling, right = correct(rows, temperature), logits[half:].argmax(1) == labels[half:]
+    return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (Scaling(temperature), scaling))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nothing_is_added_where_a_temperature_is_the_true_model(seed):
+    assert fitted_and_held_out_ece(*miscalibrated(1000, seed=seed))[0].correction is None
+
+
+def test_top_label_repairs_a_fit_that_a_few_very_wrong_rows_dragged_away():
+    logits, labels = miscalibrated(8000, 10, 1.0)
+    wrong = np.flatnonzero(logits.argmax(1) != labels)[::25]
+    logits[wrong, labels[wrong]] = -300
+    scaling, before, after = fitted_and_held_out_ece(logits, labels)
+    assert scaling.correction == "top-label" and after < 0.03 < before
+
+
+@pytest.mark.parametrize("classes", [6, 120])
+def test_a_matrix_repairs_confidence_that_depends_on_the_class(classes):
+    logits, labels = miscalibrated(12_000, classes, 1.0)
+    bent = log_softmax(logits, 1)
+    bent = (bent - bent.mean(1, keepdims=True)) * np.where(np.arange(classes) % 2, 2.0, 0.6).astype(np.float32)
+    scaling, before, after = fitted_and_held_out_ece(bent, labels)
+    assert scaling.correction == "matrix" and after < min(0.03, before)
+    assert scaling.weights.shape == ((6, 6) if classes == 6 else (120,))

@@ -1,0 +1,78 @@
+import os
+import shutil
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+from click.testing import CliRunner
+
+import calwrap
+from calwrap.cli import main
+from tests.samples import write_folders
+
+
+@pytest.fixture(scope="session", autouse=True)
+def homes(tmp_path_factory):
+    """No test reads or writes the user's own data or cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CALWRAP_DATA", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("CALWRAP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """A cache that holds no scores. It keeps converted graphs, which take seconds each."""
+    folder = tmp_path / "cache"
+    shutil.copytree(os.environ["CALWRAP_CACHE"], folder, ignore=shutil.ignore_patterns("*.h5"))
+    monkeypatch.setenv("CALWRAP_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def cli():
+    """Run the real command line, and insist on success or, with `fails`, on a short error that says this."""
+
+    def run(*arguments, fails=None):
+        result = CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
+        if fails is None:
+            assert result.exit_code == 0, result.output
+        else:
+            assert result.exit_code != 0, result.output
+            assert fails in result.stderr
+            assert len(result.stderr.partition("Error:")[2]) < 700
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, homes):
+    path = tmp_path_factory.mktemp("digits") / "model.pt"
+    calwrap.train(plugin="maxent_mean", epochs=4, track="T1", out=path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def exported(checkpoint):
+    calwrap.export(checkpoint)
+    return checkpoint.with_suffix(".onnx")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Class folders of colour images in mixed sizes, with no splits."""
+    return write_folders(tmp_path_factory.mktemp("photos"), ["a", "b", "c"], 60, sizes=[(24, 30), (33, 20), (16, 16)])
+
+
+@pytest.fixture(scope="session")
+def photo_model(photos, tmp_path_factory, homes):
+    path = tmp_path_factory.mktemp("photo_model") / "photos.pt"
+    calwrap.train(data=photos, size=16, epochs=6, out=path)
+    calwrap.export(path)
+    return path.with_suffix(".onnx")
