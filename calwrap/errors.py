@@ -35,12 +35,8 @@ def check_format(what: object, found: object, newest: int) -> None:
     if not isinstance(found, int) or found < 1:
         raise CalwrapError(f"{what} is damaged: it has no format number.")
     if found > newest:
-        raise CalwrapError(
-            f"{what} has format {found}, and this calwrap reads up to format {newest}. Upgrade calwrap."
-        )
+        raise CalwrapError(f"{what} has format {found}, and this calwrap reads up to format {newest}. Upgrade calwrap.")
 
 
 def missing_extra(feature: str, extra: str) -> CalwrapError:
-    return CalwrapError(
-        f'{feature} needs the {extra} extra. In a calwrap checkout, run: pip install ".[{extra}]"'
-    )
+    return CalwrapError(f'{feature} needs the {extra} extra. In a calwrap checkout, run: pip install ".[{extra}]"')

@@ -39,9 +39,7 @@ def writable_file(path: PathLike, *inputs: object) -> Path:
     path = Path(path)
     if path.is_dir():
         raise CalwrapError(f"{path} is a folder. Give a file name to write to.")
-    if any(
-        isinstance(other, str | os.PathLike) and path.resolve() == Path(other).resolve() for other in inputs
-    ):
+    if any(isinstance(other, str | os.PathLike) and path.resolve() == Path(other).resolve() for other in inputs):
         raise CalwrapError(f"{path} is also an input of this command. Choose another name to write to.")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):

@@ -36,7 +36,9 @@ def write_idx(folder, train=80, test=30, zipped=True, side=28):
         written[split] = random.integers(0, 256, (count, side, side)), np.arange(count) % 10
         for kind, array in zip(("images-idx3", "labels-idx1"), written[split], strict=True):
             content = idx_bytes(array)
-            (folder / f"{split}-{kind}-ubyte{'.gz' * zipped}").write_bytes(gzip.compress(content) if zipped else content)
+            (folder / f"{split}-{kind}-ubyte{'.gz' * zipped}").write_bytes(
+                gzip.compress(content) if zipped else content
+            )
     return written
 
 

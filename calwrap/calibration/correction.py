@@ -22,7 +22,10 @@ ITERATIONS = 60
 
 @dataclass(frozen=True)
 class Scaling:
-    """Calibrated scores are z/T + (log p − its mean)·V + b, where p = softmax(z/T), floored at 1e-7."""
+    """Calibrated scores are z/T + (log p − its mean)·V + b, where p is softmax(z), floored at 1e-7.
+
+    Where T is above 1, p is softmax(z/T): logits in the thousands would otherwise all lie on the floor.
+    """
 
     temperature: float
     correction: str | None = None
@@ -32,7 +35,9 @@ class Scaling:
     def apply(self, logits: np.ndarray) -> np.ndarray:
         scaled = log_softmax(logits / self.temperature)
         return (
-            scaled if self.weights is None else scaled + _times(_features(scaled), self.weights) + self.bias
+            scaled
+            if self.weights is None
+            else scaled + _times(_features(logits, self.temperature), self.weights) + self.bias
         )
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
@@ -108,8 +113,8 @@ def _choose_ridge(
     return best
 
 
-def _features(log_p: np.ndarray) -> np.ndarray:
-    floored = np.maximum(log_p, LOG_FLOOR)
+def _features(logits: np.ndarray, temperature: float) -> np.ndarray:
+    floored = np.maximum(log_softmax(logits / max(temperature, 1)), LOG_FLOOR)
     return floored - floored.mean(1, keepdims=True)
 
 
@@ -121,7 +126,7 @@ def _matrix(logits: np.ndarray, labels: np.ndarray, ridge: float, start: Scaling
     base = log_softmax(logits / start.temperature)
     possible = base[np.arange(len(labels)), labels] > -1e20  # no correction revives a masked class
     base, labels = base[possible], labels[possible]
-    features, (count, classes) = _features(base), base.shape
+    features, (count, classes) = _features(logits[possible], start.temperature), base.shape
     own = np.arange(count), labels
     shape = (classes, classes) if classes <= FULL_MATRIX_CLASSES else (classes,)
 
@@ -143,7 +148,5 @@ def _matrix(logits: np.ndarray, labels: np.ndarray, ridge: float, start: Scaling
     flat = np.zeros(len(penalty))
     if start.weights is not None and start.bias is not None:
         flat = np.concatenate([start.bias, start.weights.ravel()])
-    found = minimize(
-        objective, flat, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-6}
-    )
+    found = minimize(objective, flat, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-6})
     return Scaling(start.temperature, "matrix", *unpack(found.x))

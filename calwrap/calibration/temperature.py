@@ -41,9 +41,7 @@ def loss_at(logits: Logits, inverse: float) -> Loss:
         first, second = np.einsum("ij->i", weights) / total, np.einsum("ij,ij->i", weights, gaps) / total
         # A row whose own class is masked has an infinite NLL at every temperature, so it has no say.
         fits = own > FLOOR / 2
-        totals += [
-            term[fits].sum() for term in (np.log(total) - inverse * own, first - own, second - first**2)
-        ]
+        totals += [term[fits].sum() for term in (np.log(total) - inverse * own, first - own, second - first**2)]
         count += int(fits.sum())
         mistakes += int((predicted != labels)[fits].sum())
     value, slope, curvature = totals / max(count, 1)

@@ -27,14 +27,11 @@ def print_written(result: dict[str, Any], as_json: bool) -> None:
 def print_manifest(manifest: dict[str, Any]) -> None:
     print_pairs(_settings(manifest))
     data, figures = manifest["data"], manifest["calibration"]
-    where = " ".join(
-        filter(None, [data["name"], data["split"], data["shift"] != "T0" and f"under {data['shift']}"])
-    )
+    where = " ".join(filter(None, [data["name"], data["split"], data["shift"] != "T0" and f"under {data['shift']}"]))
     click.echo(f"\nOn the {data['rows']:,} calibration rows ({printable(where)}):")
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
-        [name, *(number(stage[key]) for key in ("accuracy", "ece", "nll", "aurc"))]
-        for name, stage in stages.items()
+        [name, *(number(stage[key]) for key in ("accuracy", "ece", "nll", "aurc"))] for name, stage in stages.items()
     ]
     print_table(["", "accuracy", "ECE", "NLL", "AURC"], rows)
     low, high = map(percent, figures["selective_error_interval"])

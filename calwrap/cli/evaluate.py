@@ -24,9 +24,7 @@ METRICS = {
 @click.argument("model", type=options.PATH)
 @click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]")
 @click.option("--split", help="Score this split, even if it was fitted on. [default: test]")
-@click.option(
-    "--shift", metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
-)
+@click.option("--shift", metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]")
 @click.option("--ood", metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain.")
 @click.option("--bins", type=int, help="[default: 15]")
 @options.download
@@ -46,9 +44,7 @@ def _print_tables(result: dict[str, Any]) -> None:
     own = {name: figures for name, figures in sets.items() if "selective_error" in figures}
     cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"
     click.echo(
-        printable(
-            f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n"
-        )
+        printable(f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n")
     )
     rows = [
         [name if stage == "raw" else "", stage, *(number(figures[stage][key]) for key in METRICS)]

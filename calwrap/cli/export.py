@@ -10,13 +10,9 @@ from calwrap.cli.describe import print_written
 
 @click.command("export")
 @click.argument("model", type=options.PATH)
+@click.option("--data", metavar="NAME|PATH", help="What to calibrate on. [default: the checkpoint's validation split]")
 @click.option(
-    "--data", metavar="NAME|PATH", help="What to calibrate on. [default: the checkpoint's validation split]"
-)
-@click.option(
-    "--input",
-    type=click.Choice(["image", "tensor"]),
-    help="tensor leaves preprocessing to you. [default: image]",
+    "--input", type=click.Choice(["image", "tensor"]), help="tensor leaves preprocessing to you. [default: image]"
 )
 @options.calibration
 @click.option("--out", type=options.PATH, help="[default: MODEL's name, ending in .onnx]")

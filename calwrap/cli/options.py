@@ -20,11 +20,7 @@ def combined(*decorators: Decorator) -> Decorator:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in options.items()
-        if value is not None and value is not False and value != ()
-    }
+    return {name: value for name, value in options.items() if value is not None and value is not False and value != ()}
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
@@ -42,9 +38,7 @@ calibration = combined(
         type=click.Choice(["auto", "none"]),
         help="auto goes beyond one temperature where that leaves ECE over 0.02. [default: auto]",
     ),
-    click.option(
-        "--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."
-    ),
+    click.option("--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."),
     click.option("--coverage", type=float, help="The share of inputs to answer. [default: 0.9]"),
     download,
     compute,

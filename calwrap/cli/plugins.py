@@ -16,11 +16,7 @@ def command(as_json: bool) -> None:
         return
     for plugin in listed["plugins"]:
         defaults = ",".join(f"{key}={value}" for key, value in plugin["parameters"].items())
-        spec = click.style(printable(plugin["name"]), bold=True) + printable(
-            f":{defaults}" if defaults else ""
-        )
-        click.echo(
-            spec + printable(f"  ({plugin['kind']}, from {plugin['package']})\n    {plugin['summary']}")
-        )
+        spec = click.style(printable(plugin["name"]), bold=True) + printable(f":{defaults}" if defaults else "")
+        click.echo(spec + printable(f"  ({plugin['kind']}, from {plugin['package']})\n    {plugin['summary']}"))
     for problem in listed["problems"]:
         click.echo(f"Warning: {printable(problem)}", err=True)

@@ -17,12 +17,7 @@ from calwrap.wording import number
 @options.compute
 @options.as_json
 def command(
-    model: Path,
-    paths: tuple[Path, ...],
-    csv_file: Path | None,
-    as_json: bool,
-    seed: int | None,
-    **chosen: Any,
+    model: Path, paths: tuple[Path, ...], csv_file: Path | None, as_json: bool, seed: int | None, **chosen: Any
 ) -> None:
     """Classify image files, or the images in folders."""
     from calwrap.files import writable_file, write_atomically

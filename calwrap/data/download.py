@@ -16,9 +16,7 @@ UNASKED_MEGABYTES = 1000
 def download(name: str, home: Path, allowed: bool, fetch: Callable[[Path], object]) -> None:
     """Have `fetch` fill a scratch folder, then move the set's own folder from there into `home`."""
     named = NAMED[name]
-    size = (
-        f"{named.megabytes / 1000:.1f} GB" if named.megabytes > UNASKED_MEGABYTES else f"{named.megabytes} MB"
-    )
+    size = f"{named.megabytes / 1000:.1f} GB" if named.megabytes > UNASKED_MEGABYTES else f"{named.megabytes} MB"
     if named.megabytes > UNASKED_MEGABYTES and not allowed:
         raise CalwrapError(
             f"{name} is not in {home}, and its download is {size}. Pass --download, or put a copy "
@@ -33,8 +31,6 @@ def download(name: str, home: Path, allowed: bool, fetch: Callable[[Path], objec
             fetch(scratch)
         (scratch / str(named.folder)).rename(home / str(named.folder))
     except Exception as error:  # the network, a checksum or an archive: each library has its own types
-        raise CalwrapError(
-            f"Could not download {name}: {cause(error)}. Try again, or put a copy in {home}."
-        ) from error
+        raise CalwrapError(f"Could not download {name}: {cause(error)}. Try again, or put a copy in {home}.") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -27,9 +27,7 @@ def is_clutter(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
-        return sorted(
-            folder / entry.name for entry in entries if entry.is_dir() and not is_clutter(entry.name)
-        )
+        return sorted(folder / entry.name for entry in entries if entry.is_dir() and not is_clutter(entry.name))
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -65,14 +63,10 @@ def _split_folders(root: Path) -> dict[str, Path]:
     named = [path for path in subfolders(root) if path.name.lower() in SPLIT_NAMES and subfolders(path)]
     splits = {SPLIT_NAMES[path.name.lower()]: path for path in named}
     if len(splits) < len(named):
-        raise CalwrapError(
-            f"{root} has two folders for one split ({listing(p.name for p in named)}). Keep one."
-        )
+        raise CalwrapError(f"{root} has two folders for one split ({listing(p.name for p in named)}). Keep one.")
     unused = [path.name for path in subfolders(root) if path not in named]
     if splits and unused:
-        warn(
-            f"{root}: ignoring {listing(unused)}. Only train, val and test folders that hold class folders count."
-        )
+        warn(f"{root}: ignoring {listing(unused)}. Only train, val and test folders that hold class folders count.")
     return splits or {WHOLE: root}
 
 

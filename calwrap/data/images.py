@@ -43,9 +43,7 @@ def opened(file: str | os.PathLike[str] | bytes, max_pixels: int = MAX_PIXELS) -
     except Image.UnidentifiedImageError as error:
         raise CalwrapError(f"{name} is not in a format that calwrap reads ({', '.join(FORMATS)}).") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise CalwrapError(
-            f"{name} cannot be read: {getattr(error, 'strerror', 0) or cause(error)}."
-        ) from error
+        raise CalwrapError(f"{name} cannot be read: {getattr(error, 'strerror', 0) or cause(error)}.") from error
 
 
 def verify(path: Path) -> Shape:
@@ -117,9 +115,7 @@ def _from_pillow(image: Image.Image, channels: int) -> np.ndarray:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F":
-        raise CalwrapError(
-            "The image holds floating-point pixels, whose range is unknown. Save it as 8 or 16 bit."
-        )
+        raise CalwrapError("The image holds floating-point pixels, whose range is unknown. Save it as 8 or 16 bit.")
     elif image.mode == "P":
         image = image.convert("RGBA")
     mode = "L" if channels == 1 else "RGB"

@@ -3,18 +3,7 @@
 from dataclasses import dataclass
 
 DIGITS = tuple("0123456789")
-CLOTHES = (
-    "T-shirt/top",
-    "Trouser",
-    "Pullover",
-    "Dress",
-    "Coat",
-    "Sandal",
-    "Shirt",
-    "Sneaker",
-    "Bag",
-    "Ankle boot",
-)
+CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 
 
 @dataclass(frozen=True)
@@ -30,4 +19,10 @@ NAMED = {
     "digits": Named(classes=DIGITS),
     "mnist": Named(12, "MNIST", "MNIST", DIGITS, 0.25),
     "fashion-mnist": Named(31, "FashionMNIST", "FashionMNIST", CLOTHES, 0.25),
+    "cifar10": Named(171, "CIFAR10", "cifar-10-batches-py", validation_share=0.2),
+    "cifar100": Named(169, "CIFAR100", "cifar-100-python", validation_share=0.2),
+    "stl10": Named(2640, "STL10", "stl10_binary"),
+    "camelyon17": Named(10_659, folder="camelyon17_v1.0", classes=("normal", "tumor")),
+    "iwildcam": Named(11_957, folder="iwildcam_v2.0"),
+    "fmow": Named(53_893, folder="fmow_v1.1"),
 }

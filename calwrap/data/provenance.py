@@ -23,7 +23,5 @@ def was_fitted_on(rows: Rows, fingerprints: Mapping[str, str], sketched: str) ->
     smallest = np.frombuffer(bytes.fromhex(sketched), ">u8").astype(np.uint64)
     if not len(smallest):
         return False
-    sample = np.unique(
-        rows.hashes[rows.hashes <= smallest[-1]] if len(smallest) == SKETCH_ROWS else rows.hashes
-    )
+    sample = np.unique(rows.hashes[rows.hashes <= smallest[-1]] if len(smallest) == SKETCH_ROWS else rows.hashes)
     return bool(len(sample) and np.isin(sample, smallest).mean() >= OVERLAP)

@@ -49,9 +49,7 @@ def shift_images(pixels: np.ndarray, level: str, seed: int, rows: Iterable[int])
     shifted = np.empty_like(pixels)
     for position, row in enumerate(rows):
         draws = np.random.default_rng([seed, int(level[1]), row]).uniform(-1, 1, DRAWS).tolist()
-        shifted[position] = to_array(
-            _recolour(_warp(to_pillow(pixels[position]), strength, draws), strength, draws)
-        )
+        shifted[position] = to_array(_recolour(_warp(to_pillow(pixels[position]), strength, draws), strength, draws))
     return shifted
 
 

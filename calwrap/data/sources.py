@@ -79,9 +79,7 @@ class ArraySource(Source):
 
     def shapes(self, index: np.ndarray) -> set[Shape]:
         if "images" not in self.columns:
-            raise CalwrapError(
-                f'This needs an array called "images", but the data has: {listing(self.columns)}.'
-            )
+            raise CalwrapError(f'This needs an array called "images", but the data has: {listing(self.columns)}.')
         column = self.columns["images"]
         shape = array_shape(column.shape[1:], column.dtype)
         check_size(shape[0], shape[1], "Each image")
@@ -93,9 +91,7 @@ class ArraySource(Source):
             column = self.columns[name]
             layout = row_hash(f"{name} {column.dtype.kind} {column.shape[1:]}".encode())
             contents = (_content(row) for block in blocks(column, index) for row in block)
-            total = total * np.uint64(3) + (
-                np.fromiter(map(row_hash, contents), np.uint64) ^ np.uint64(layout)
-            )
+            total = total * np.uint64(3) + (np.fromiter(map(row_hash, contents), np.uint64) ^ np.uint64(layout))
         return total
 
 

@@ -95,9 +95,7 @@ def run_evaluation(
 
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
         scores = backbone.scores(rows, level, seed, f"Scoring {name}")
-        return ScoredSet(
-            rows, level, name in foreign, scores.cached, run_head(file.head, scores, rows.labels)
-        )
+        return ScoredSet(rows, level, name in foreign, scores.cached, run_head(file.head, scores, rows.labels))
 
     sets = {level: score(level, rows, level) for level in levels}
     clean = (sets.get(CLEAN) or score(CLEAN, rows)).outcomes if foreign else None
@@ -114,15 +112,11 @@ def _listed(names: Names) -> list[str]:
 def _foreign(name: str, manifest: Manifest, seed: int, download: bool) -> Rows:
     record, preprocessing = manifest.data, manifest.input.preprocessing
     if name in LEVELS:
-        raise CalwrapError(
-            f"{name} is a shift level, so it belongs in --shift. For a folder, write ./{name}."
-        )
+        raise CalwrapError(f"{name} is a shift level, so it belongs in --shift. For a folder, write ./{name}.")
     if name.lower() == GAUSSIAN:
         if not (preprocessing and record.pixel_mean and record.pixel_std):
             raise CalwrapError("--ood gaussian makes images, and this file does not take images.")
         return gaussian_noise(preprocessing.size, record.pixel_mean, record.pixel_std, seed)
     if record.name and (name.lower() == record.name or {name.lower(), record.name} == {"mnist", "digits"}):
-        warn(
-            f"{name} shows this model's own classes, so it is not foreign. For a model of digits, use fashion-mnist."
-        )
+        warn(f"{name} shows this model's own classes, so it is not foreign. For a model of digits, use fashion-mnist.")
     return foreign_rows(name, download)

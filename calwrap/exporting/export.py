@@ -47,11 +47,9 @@ def export(
     check_parity(network, inputs, backbone.run(feeds)[names.LOGITS])
 
     settings = checkpoint.settings
-    source = {"kind": "checkpoint", "sha256": digest, "arch": settings.arch, "plugins": settings.plugin}
+    source: dict[str, Any] = {"kind": "checkpoint", "sha256": digest, "arch": settings.arch, "plugins": settings.plugin}
     source |= {"recipe": settings.recipe, "epochs": len(checkpoint.history), "seed": settings.seed}
-    return calibrate(
-        Bare(graph, takes, checkpoint.classes, source, checkpoint.history), calibration, chosen, target
-    )
+    return calibrate(Bare(graph, takes, checkpoint.classes, source, checkpoint.history), calibration, chosen, target)
 
 
 def _calibration_data(checkpoint: Checkpoint, data: Any, download: bool) -> CalibrationData:
@@ -73,9 +71,7 @@ def _calibration_data(checkpoint: Checkpoint, data: Any, download: bool) -> Cali
             "training rows. Train again, or pass --data with images that the model was not trained on."
         )
     if rows.fingerprint == checkpoint.fingerprints["train"]:
-        warn(
-            f"{dataset.title} is what the model was trained on, so the file will be overconfident on new images."
-        )
+        warn(f"{dataset.title} is what the model was trained on, so the file will be overconfident on new images.")
     training = cut.matched(cut.split("train"), checkpoint.classes) if trained_on else None
     earlier = {"train": checkpoint.fingerprints["train"]}
     return CalibrationData(dataset.name, split, rows, training, checkpoint.val_share, earlier)

@@ -32,12 +32,7 @@ def trace(network: torch.nn.Module, example: torch.Tensor) -> onnx.ModelProto:
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
-                network,
-                (example,),
-                dynamo=True,
-                opset_version=OPSET,
-                dynamic_shapes=({0: "N"},),
-                verbose=False,
+                network, (example,), dynamo=True, opset_version=OPSET, dynamic_shapes=({0: "N"},), verbose=False
             )
     except Exception as error:
         raise CalwrapError(f"torch cannot export this network: {cause(error.__cause__ or error)}.") from error
@@ -67,17 +62,10 @@ def traced_once(key: str, convert: Callable[[], onnx.ModelProto]) -> onnx.ModelP
 def check_parity(network: torch.nn.Module, inputs: torch.Tensor, logits: np.ndarray) -> None:
     with torch.no_grad():
         expected = network(inputs).float().cpu().numpy()
+    if logits.shape != expected.shape:
+        raise CalwrapError(f"The ONNX graph puts out {logits.shape} where torch puts out {expected.shape}.")
     finite = np.isfinite(expected)
-    scale = max(1.0, float(np.abs(expected[finite]).max(initial=0)))
-    if logits.shape != expected.shape or not np.allclose(
-        logits, expected, 0, TOLERANCE * scale, equal_nan=True
-    ):
-        gap = (
-            f" by up to {np.abs(logits - expected)[finite].max(initial=0):.3g}"
-            if logits.shape == expected.shape
-            else ""
-        )
-        raise CalwrapError(f"The ONNX graph's logits differ from torch's{gap}, so no file was written.")
-    note(
-        f"The graph matches torch on {len(inputs)} real rows (largest difference {np.abs(logits[finite] - expected[finite]).max(initial=0):.1e})"
-    )
+    gap, scale = np.abs(logits[finite] - expected[finite]).max(initial=0), np.abs(expected[finite]).max(initial=1)
+    if not np.allclose(logits, expected, 0, TOLERANCE * scale, equal_nan=True):
+        raise CalwrapError(f"The ONNX graph's logits differ from torch's by up to {gap:.3g}, so no file was written.")
+    note(f"The graph matches torch on {len(inputs)} real rows (largest difference {gap:.1e})")

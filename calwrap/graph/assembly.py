@@ -6,6 +6,7 @@ A backbone is a model whose outputs are `calwrap/logits` and then its taps.
 import copy
 import hashlib
 import json
+from collections.abc import Iterable
 
 import numpy as np
 import onnx
@@ -26,9 +27,7 @@ def free_names(model: onnx.ModelProto, keep_inputs: bool) -> dict[str, str]:
     """Afterwards, no inner tensor has a name that calwrap uses. Returns the names that changed."""
     taken: set[str] = set()
     for graph in all_graphs(model.graph):
-        taken.update(
-            *(node.output for node in graph.node), (each.name for each in (*graph.initializer, *graph.input))
-        )
+        taken.update(*(node.output for node in graph.node), (each.name for each in (*graph.initializer, *graph.input)))
     inputs = {value.name for value in model.graph.input}
     if keep_inputs and (clashing := inputs & set(names.OUTPUTS)):
         taken_name = clashing.pop()
@@ -46,9 +45,7 @@ def free_names(model: onnx.ModelProto, keep_inputs: bool) -> dict[str, str]:
     return changes
 
 
-def joined(
-    first: onnx.ModelProto | None, backbone: onnx.ModelProto, last: onnx.ModelProto | None
-) -> onnx.ModelProto:
+def joined(first: onnx.ModelProto | None, backbone: onnx.ModelProto, last: onnx.ModelProto | None) -> onnx.ModelProto:
     """A copy of the backbone with these parts around it. They meet at tensors of the same name."""
     model = copy.deepcopy(backbone)
     graph = model.graph
@@ -64,12 +61,9 @@ def joined(
 
 
 def assemble(
-    backbone: onnx.ModelProto,
-    preprocessing: Preprocessing | None,
-    head: onnx.ModelProto,
-    metadata: dict[str, str],
+    backbone: onnx.ModelProto, preprocessing: Preprocessing | None, head: onnx.ModelProto, metadata: dict[str, str]
 ) -> bytes:
-    first = preprocessing and prefix(preprocessing, backbone.graph.input[0])
+    first = prefix(preprocessing, backbone.graph.input[0]) if preprocessing else None
     model = joined(first, backbone, head)
     prune(model.graph)
     scrub(model)
@@ -90,9 +84,7 @@ def take_apart(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto
             [helper.make_tensor_value_info(*each) for each in seams[side]] for side in ("inputs", "outputs")
         )
     except (KeyError, TypeError, ValueError) as error:
-        raise CalwrapError(
-            "The file's record of its parts is missing or damaged. Export it again."
-        ) from error
+        raise CalwrapError("The file's record of its parts is missing or damaged. Export it again.") from error
     nodes = [node for node in graph.node if node.name.startswith(names.HEAD)]
     weights = [weight for weight in graph.initializer if weight.name.startswith(names.HEAD)]
     made = {name for node in graph.node for name in node.output}
@@ -133,12 +125,12 @@ def digest(backbone: onnx.ModelProto) -> str:
     return hasher.hexdigest()
 
 
-def _described(values: object) -> list[list]:
+def _described(values: Iterable[onnx.ValueInfoProto]) -> list[list]:
     return [
         [
             value.name,
             value.type.tensor_type.elem_type,
             [dim.dim_value or dim.dim_param or None for dim in value.type.tensor_type.shape.dim],
         ]
-        for value in values  # type: ignore[attr-defined]
+        for value in values
     ]

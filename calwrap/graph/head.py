@@ -34,7 +34,7 @@ def build_head(head: Head) -> onnx.ModelProto:
     reason = add("Where", invalid, np.int32(3), reason, out="reason")
     add("Cast", reason, out="abstain", to=TensorProto.BOOL)
 
-    rows, matrix = ["N"], ["N", head.classes]
+    rows, matrix = ("N",), ("N", head.classes)
     outputs = [
         tensor("label", np.int64, rows),
         tensor("confidence", np.float32, rows),
@@ -59,7 +59,7 @@ def _scaled(add: Builder, gaps: str, scaling: Scaling) -> str:
     scaled = add("Div", gaps, float(scaling.temperature))
     if scaling.weights is None:
         return scaled
-    floored = add("Max", add("LogSoftmax", scaled, axis=1), LOG_FLOOR)
+    floored = add("Max", add("LogSoftmax", scaled if scaling.temperature > 1 else gaps, axis=1), LOG_FLOOR)
     features = add("Sub", floored, add("ReduceMean", floored, [1]))
     change = add("MatMul" if scaling.weights.ndim == 2 else "Mul", features, scaling.weights)
     return add("Add", scaled, add("Add", change, scaling.bias))

@@ -74,9 +74,7 @@ class Manifest:
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], what: object) -> "Manifest":
         if KEY not in metadata:
-            raise CalwrapError(
-                f"{what} is not a calwrap file. `calwrap wrap` turns an ONNX classifier into one."
-            )
+            raise CalwrapError(f"{what} is not a calwrap file. `calwrap wrap` turns an ONNX classifier into one.")
         stored = _undamaged(what, lambda: dict(json.loads(metadata[KEY])))
         check_format(what, stored.get("format"), FORMAT)
         return _undamaged(what, lambda: cls._from_json(stored))
@@ -84,10 +82,10 @@ class Manifest:
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> "Manifest":
         taken = _known(Input, stored["input"])
-        preprocessing = taken["preprocessing"] and Preprocessing.from_json(taken["preprocessing"])
-        parts = {
+        taken["preprocessing"] = taken["preprocessing"] and Preprocessing.from_json(taken["preprocessing"])
+        parts: dict[str, Any] = {
             "classes": tuple(stored["classes"]),
-            "input": Input(**taken | {"preprocessing": preprocessing}),
+            "input": Input(**taken),
             "data": DataRecord(**_known(DataRecord, stored["data"])),
         }
         return cls(**_known(cls, stored) | parts)

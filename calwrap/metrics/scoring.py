@@ -81,7 +81,7 @@ def mean(values: np.ndarray) -> float | None:
 
 def improbable_rows(scores: np.ndarray) -> np.ndarray:
     """A mask of the rows that are not probabilities, even allowing for rounding."""
-    within = ((scores >= -ROUNDING) & (scores <= 1 + ROUNDING)).all(1)
+    within = (scores.min(1) >= -ROUNDING) & (scores.max(1) <= 1 + ROUNDING)
     if scores.shape[1] == 1:
         return ~within
     return ~(within & (np.abs(scores.sum(1, dtype=np.float64) - 1) <= ROUNDING * math.sqrt(scores.shape[1])))

@@ -47,9 +47,7 @@ def discover() -> Registry:
                 if Installed(plugin, package) not in claims[plugin.name]:
                     claims[plugin.name].append(Installed(plugin, package))
         except (Exception, SystemExit) as error:
-            broken.append(
-                f'The plugin "{entry.name}" of the package {package} failed to load: {cause(error)}.'
-            )
+            broken.append(f'The plugin "{entry.name}" of the package {package} failed to load: {cause(error)}.')
     clashes = {
         name: f'The plugin name "{name}" is claimed by {" and ".join(each.package for each in rivals)}. '
         "Uninstall one of them, or rename its plugin."

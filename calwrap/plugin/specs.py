@@ -39,11 +39,23 @@ def catalogue() -> dict[str, Any]:
     return {"format": 1, "plugins": plugins, "problems": registry.problems}
 
 
-def spec_of(plugin: Plugin) -> str:
-    """The spec that `parse` turns back into this plugin, with every parameter spelled out."""
-    values = {key: getattr(plugin, key) for key in parameters(plugin)}
-    pairs = ",".join(f"{key}={value}" for key, value in values.items() if value is not None)
+def spec_of(plugin: Plugin, with_defaults: bool = True) -> str:
+    """The spec that `parse` turns back into this plugin."""
+    values = {
+        key: value
+        for key, default in parameters(plugin).items()
+        if (value := getattr(plugin, key)) is not None and (with_defaults or value != default)
+    }
+    pairs = ",".join(
+        f"{key}={str(value).removesuffix('.0') if isinstance(value, float) else value}" for key, value in values.items()
+    )
     return f"{plugin.name}:{pairs}" if pairs else plugin.name
+
+
+def short_spec(plugins: Sequence[Plugin]) -> str:
+    """A run's plugins as a user would type them, with nothing that goes without saying."""
+    shown = [plugin for plugin in plugins if plugin.name != DEFAULT_LOSS] or plugins
+    return " + ".join(spec_of(plugin, with_defaults=False) for plugin in shown)
 
 
 def parse(spec: str, registry: Registry) -> Plugin:
@@ -54,9 +66,7 @@ def parse(spec: str, registry: Registry) -> Plugin:
     for pair in filter(str.strip, pairs.split(",")):
         key, equals, text = (part.strip() for part in pair.partition("="))
         if key not in valid:
-            raise CalwrapError(
-                f'{name} has no parameter "{key}". Its parameters: {listing(valid) or "none"}.'
-            )
+            raise CalwrapError(f'{name} has no parameter "{key}". Its parameters: {listing(valid) or "none"}.')
         if not equals or key in values:
             raise CalwrapError(f"Give {key} exactly one value, as in {name}:{key}={valid[key]}.")
         values[key] = _convert(text, types[key], f"{name}:{key}")
@@ -66,9 +76,9 @@ def parse(spec: str, registry: Registry) -> Plugin:
         raise CalwrapError(f"{name}: {cause(error)}.") from error
 
 
-def choose(specs: Sequence[str | Plugin]) -> list[Plugin]:
+def choose(specs: Sequence[str | Plugin], registry: Registry | None = None) -> list[Plugin]:
     """The batch transforms in the order given, then the one loss."""
-    registry = discover()
+    registry = registry or discover()
     chosen = [parse(spec, registry) if isinstance(spec, str) else spec for spec in specs]
     for problem in registry.broken:
         warn(problem)

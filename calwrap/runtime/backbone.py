@@ -40,16 +40,14 @@ class Backbone:
         check_device(device)
         self.model, self.takes, self._device = model, takes, device
         size = takes.preprocessing.size if takes.preprocessing else (32, 32)
-        self.batch_size = (
-            max(8, min(512, BATCH_PIXELS // (size[0] * size[1]))) if batch_size is None else batch_size
-        )
+        self.batch_size = max(8, min(512, BATCH_PIXELS // (size[0] * size[1]))) if batch_size is None else batch_size
         check_count("--batch-size", self.batch_size, 1)
         self._digest = digest(model)
 
     @functools.cached_property
     def _session(self) -> Session:
         preprocessing = self.takes.preprocessing
-        first = preprocessing and normalising_half(preprocessing, self.model.graph.input[0])
+        first = normalising_half(preprocessing, self.model.graph.input[0]) if preprocessing else None
         return Session(joined(first, self.model, None).SerializeToString(), self._device)
 
     @functools.cached_property
@@ -90,9 +88,7 @@ class Backbone:
             self._digest,
             self.takes.preprocessing and asdict(self.takes.preprocessing),
             self.takes.row_by_row,
-            hashlib.sha256(
-                rows.hashes.astype("<u8").tobytes() + rows.labels.astype("<i8").tobytes()
-            ).hexdigest(),
+            hashlib.sha256(rows.hashes.astype("<u8").tobytes() + rows.labels.astype("<i8").tobytes()).hexdigest(),
             [shift, seed] if shift != CLEAN else None,
             [provider, PROVIDER_OPTIONS[CUDA] if provider == CUDA else None],
         )

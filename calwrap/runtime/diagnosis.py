@@ -35,13 +35,9 @@ def diagnose() -> dict[str, Any]:
             import torch
             import torchvision  # noqa: F401  (it fails to import beside the wrong torch)
 
-            devices["training on cuda"] = (
-                "works" if torch.cuda.is_available() else "torch finds no CUDA device"
-            )
+            devices["training on cuda"] = "works" if torch.cuda.is_available() else "torch finds no CUDA device"
         except Exception as error:
-            problems.append(
-                f"torch or torchvision does not load ({cause(error)}). Reinstall the two together."
-            )
+            problems.append(f"torch or torchvision does not load ({cause(error)}). Reinstall the two together.")
         problems += discover().problems
     return {
         "format": 1,

@@ -16,9 +16,7 @@ from calwrap.graph.manifest import HISTORY_KEY, Manifest
 def read_model(path: Path) -> onnx.ModelProto:
     """The model with its external weights, which onnx refuses to look for outside the model's folder."""
     if existing_file(path).suffix in (".pt", ".pth"):
-        raise CalwrapError(
-            f"{path} is a torch checkpoint. Run `calwrap export {path}`, and pass the .onnx file."
-        )
+        raise CalwrapError(f"{path} is a torch checkpoint. Run `calwrap export {path}`, and pass the .onnx file.")
     try:
         model = onnx.load(path, format="protobuf")
     except Exception as error:  # protobuf's and onnx's errors share no base class
@@ -42,9 +40,7 @@ class CalibratedFile:
     @classmethod
     def of(cls, model: onnx.ModelProto, path: PathLike) -> "CalibratedFile":
         notes = metadata(model)
-        return cls(
-            Manifest.from_metadata(notes, path), *take_apart(model), json.loads(notes.get(HISTORY_KEY, "[]"))
-        )
+        return cls(Manifest.from_metadata(notes, path), *take_apart(model), json.loads(notes.get(HISTORY_KEY, "[]")))
 
     @classmethod
     def read(cls, path: PathLike) -> "CalibratedFile":

@@ -41,9 +41,7 @@ class Outcomes:
 
 def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outcomes:
     session = Session(with_calibrated_scores(head).SerializeToString())
-    columns = dict(
-        zip((value.name for value in head.graph.input), (scores.logits, *scores.taps), strict=False)
-    )
+    columns = dict(zip((value.name for value in head.graph.input), (scores.logits, *scores.taps), strict=False))
     step = max(1, BLOCK_CELLS // sum(column.shape[1] for column in columns.values()))
     kept, raw, calibrated = [], [], []
     for start in range(0, len(labels), step):
@@ -56,10 +54,5 @@ def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outco
         calibrated.append(RowScores(out["confidence"], raw[-1].correct, proper.brier, proper.nll))
     whole = stacked(kept)
     return Outcomes(
-        labels,
-        whole["label"],
-        whole["reason"],
-        whole["novelty"],
-        RowScores.joined(raw),
-        RowScores.joined(calibrated),
+        labels, whole["label"], whole["reason"], whole["novelty"], RowScores.joined(raw), RowScores.joined(calibrated)
     )

@@ -61,11 +61,7 @@ class Predictor:
         if takes.kind == "image":
             return pixels
         scaled = fit(pixels, takes.preprocessing) / 255
-        return (
-            ((scaled - takes.preprocessing.mean) / takes.preprocessing.std)
-            .transpose(2, 0, 1)
-            .astype(np.float32)
-        )
+        return ((scaled - takes.preprocessing.mean) / takes.preprocessing.std).transpose(2, 0, 1).astype(np.float32)
 
     def _answer(self, prepared: list[np.ndarray]) -> dict[str, np.ndarray]:
         """Only images of one shape can share a run."""
@@ -74,9 +70,7 @@ class Predictor:
             alike[array.shape].append(position)
         name = names.IMAGE if self._manifest.input.kind == "image" else names.TENSOR
         groups = (np.stack([prepared[position] for position in group]) for group in alike.values())
-        outputs = stacked(
-            [self._session.run({name: group}, self._manifest.input.row_by_row) for group in groups]
-        )
+        outputs = stacked([self._session.run({name: group}, self._manifest.input.row_by_row) for group in groups])
         order = np.argsort(np.concatenate(list(alike.values())))
         return {output: values[order] for output, values in outputs.items()}
 
@@ -85,7 +79,5 @@ def _listed(images: Any) -> list[ImageLike]:
     if isinstance(images, np.ndarray):
         single = images.ndim < 3 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))
     else:
-        single = isinstance(images, str | os.PathLike | bytes | Image.Image) or not isinstance(
-            images, Iterable
-        )
+        single = isinstance(images, str | os.PathLike | bytes | Image.Image) or not isinstance(images, Iterable)
     return [images] if single else list(images)

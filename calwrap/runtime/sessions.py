@@ -47,9 +47,7 @@ def cuda_problem() -> str | None:
 
 
 def _no_cuda(problem: str) -> CalwrapError:
-    return CalwrapError(
-        f"--device cuda cannot be used: {problem}. Use --device cpu, or run `calwrap doctor`."
-    )
+    return CalwrapError(f"--device cuda cannot be used: {problem}. Use --device cpu, or run `calwrap doctor`.")
 
 
 def check_device(device: str) -> None:
@@ -89,9 +87,7 @@ class Session:
     def run(self, feeds: Mapping[str, np.ndarray], row_by_row: bool = False) -> dict[str, np.ndarray]:
         if row_by_row:
             rows = range(len(next(iter(feeds.values()))))
-            return stacked(
-                [self.run({name: value[at : at + 1] for name, value in feeds.items()}) for at in rows]
-            )
+            return stacked([self.run({name: value[at : at + 1] for name, value in feeds.items()}) for at in rows])
         try:
             return dict(zip(self._output_names, self._session.run(None, feeds), strict=True))
         except Exception as error:

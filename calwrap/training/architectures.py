@@ -86,11 +86,7 @@ def small_cnn(architecture: Architecture) -> nn.Module:
             height, width = (height + 1) // 2, (width + 1) // 2
         layers += [nn.BatchNorm2d(wider), nn.ReLU(inplace=True)]
         channels, depth = wider, depth + 1
-    head = [
-        nn.Linear(channels * height * width, 128),
-        nn.ReLU(inplace=True),
-        nn.Linear(128, architecture.classes),
-    ]
+    head = [nn.Linear(channels * height * width, 128), nn.ReLU(inplace=True), nn.Linear(128, architecture.classes)]
     return nn.Sequential(*layers, nn.Flatten(), *head)
 
 
@@ -102,9 +98,7 @@ def _torchvision(architecture: Architecture, pretrained: bool) -> nn.Module:
     network = get_model(name, num_classes=architecture.classes, **plain)
     if pretrained:
         own, trained = network.state_dict(), get_model(name, weights="DEFAULT").state_dict()
-        fitting = {
-            key: value for key, value in trained.items() if key in own and value.shape == own[key].shape
-        }
+        fitting = {key: value for key, value in trained.items() if key in own and value.shape == own[key].shape}
         network.load_state_dict(fitting, strict=False)
     return network
 

@@ -66,7 +66,7 @@ class Checkpoint:
             raise foreign
         check_format(path, stored.pop("format", None), FORMAT)
         try:
-            parts = {
+            parts: dict[str, Any] = {
                 "settings": Settings(**stored["settings"]),
                 "architecture": Architecture(**stored["architecture"]),
                 "preprocessing": Preprocessing.from_json(stored["preprocessing"]),

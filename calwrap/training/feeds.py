@@ -69,9 +69,7 @@ class Feed:
 
     def batches(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """For each array of positions, uint8 [N, H, W, C] images and their labels, on the device."""
-        indices = (
-            torch.from_numpy(np.concatenate(plan)).to(self._device).split([len(batch) for batch in plan])
-        )
+        indices = torch.from_numpy(np.concatenate(plan)).to(self._device).split([len(batch) for batch in plan])
         if self._pixels is not None:
             yield from ((self._pixels.index_select(0, index), self.labels[index]) for index in indices)
             return

@@ -23,9 +23,7 @@ class Recipe:
 
     def make_optimizer(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
         if self.optimizer == "sgd":
-            return torch.optim.SGD(
-                parameters, self.lr, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True
-            )
+            return torch.optim.SGD(parameters, self.lr, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
         decay = 0.01 if self.optimizer == "adamw" else 0.0
         return torch.optim.AdamW(parameters, self.lr, weight_decay=decay, fused=True)
 

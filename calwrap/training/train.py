@@ -18,7 +18,7 @@ from calwrap.errors import CalwrapError, check_choice, check_count, listing
 from calwrap.files import PathLike, writable_file
 from calwrap.notices import note, warn
 from calwrap.plugin.contract import Plugin
-from calwrap.plugin.specs import choose, spec_of
+from calwrap.plugin.specs import choose, short_spec, spec_of
 from calwrap.training import architectures, recipes
 from calwrap.training.checkpoint import Checkpoint, Settings
 from calwrap.training.feeds import Feed, geometry
@@ -98,9 +98,7 @@ def _earlier_run(out: Path, given: dict[str, Any], resume: bool) -> Checkpoint |
     side = side_file(out)
     if not resume:
         if side.exists():
-            warn(
-                f"{side} holds an unfinished run, which this one replaces after an epoch. --resume continues it."
-            )
+            warn(f"{side} holds an unfinished run, which this one replaces after an epoch. --resume continues it.")
         return None
     path = side if side.exists() else out
     earlier = Checkpoint.load(path) if path.exists() else None
@@ -120,16 +118,13 @@ def _earlier_run(out: Path, given: dict[str, Any], resume: bool) -> Checkpoint |
 def _check_classes(dataset: Dataset) -> None:
     classes = np.array(dataset.class_names())
     if len(classes) < 2:
-        raise CalwrapError(
-            f'{dataset.title} has only the class "{classes[0]}". A classifier needs two or more.'
-        )
+        raise CalwrapError(f'{dataset.title} has only the class "{classes[0]}". A classifier needs two or more.')
     counts = {name: np.bincount(rows.labels, minlength=len(classes)) for name, rows in dataset.splits.items()}
     lone, untrained = sum(counts.values()) == 1, counts.get("train", sum(counts.values())) == 0
     for faulty, fault in (lone, "only one image"), (untrained, "no training images"):
         if np.any(faulty) and not dataset.name:
             raise CalwrapError(
-                f"{dataset.title} has {fault} of the class {listing(classes[faulty])}. "
-                "Add more, or remove the class."
+                f"{dataset.title} has {fault} of the class {listing(classes[faulty])}. Add more, or remove the class."
             )
 
 
@@ -148,14 +143,10 @@ def _run(
     shapes = set().union(*(split.shapes for split in dataset.splits.values()))
     fingerprints = {name: dataset.split(name).fingerprint for name in ("train", "val")}
     if earlier and (earlier.fingerprints, earlier.classes) != (fingerprints, classes):
-        raise CalwrapError(
-            f"{dataset.title} has changed since {side} was written. Drop --resume to start again."
-        )
+        raise CalwrapError(f"{dataset.title} has changed since {side} was written. Drop --resume to start again.")
 
     recipe = recipes.sized(settings.recipe, len(rows), settings.pretrained)
-    chosen = {
-        name: getattr(settings, name) or getattr(recipe, name) for name in ("epochs", "lr", "batch_size")
-    }
+    chosen = {name: getattr(settings, name) or getattr(recipe, name) for name in ("epochs", "lr", "batch_size")}
     settings, recipe = replace(settings, **chosen), replace(recipe, **chosen)
     preprocessing = geometry(shapes, settings.size, 64 if settings.arch == architectures.SMALL_CNN else 224)
     small_stem = recipe.small_stem and max(preprocessing.size) <= 32 and not settings.pretrained
@@ -166,7 +157,7 @@ def _run(
     architectures.check_fits(network, architecture)
 
     note(
-        f"Training {settings.arch} with {' + '.join(settings.plugin)} on {device.type}: {len(rows):,} images of "
+        f"Training {settings.arch} with {short_spec(plugins)} on {device.type}: {len(rows):,} images of "
         f"{shape[2]}×{shape[1]} in {len(classes)} classes, and {len(dataset.split('val')):,} to validate on"
     )
     feed = Feed(rows, preprocessing, device)
@@ -187,9 +178,7 @@ def _run(
         entry["sets"] = {level: trainer.score(scored) for level, scored in validation.items()}
         entry["seconds"] = round(time.perf_counter() - started, 2)
         history = [*checkpoint.history, entry]
-        checkpoint = replace(
-            checkpoint, history=history, weights=network.state_dict(), trainer=trainer.state()
-        )
+        checkpoint = replace(checkpoint, history=history, weights=network.state_dict(), trainer=trainer.state())
         checkpoint.save(side)
         note(_epoch_line(entry, recipe.epochs))
     return checkpoint

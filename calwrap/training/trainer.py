@@ -21,12 +21,8 @@ CHECK_EVERY = 50  # steps between looks at the loss, each of which stalls a GPU
 
 def torch_device(device: str) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
-        reason = (
-            "no CUDA device or driver was found" if torch.version.cuda else "this torch has no CUDA support"
-        )
-        raise CalwrapError(
-            f"--device cuda cannot be used: {reason}. Use --device cpu, or run `calwrap doctor`."
-        )
+        reason = "no CUDA device or driver was found" if torch.version.cuda else "this torch has no CUDA support"
+        raise CalwrapError(f"--device cuda cannot be used: {reason}. Use --device cpu, or run `calwrap doctor`.")
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
@@ -37,9 +33,7 @@ def blamed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*arguments)
         except Exception as error:
-            raise CalwrapError(
-                f'The plugin "{name}" failed: {type(error).__name__}: {cause(error)}.'
-            ) from error
+            raise CalwrapError(f'The plugin "{name}" failed: {type(error).__name__}: {cause(error)}.') from error
 
     return call
 
@@ -81,9 +75,7 @@ class Trainer:
     def step(self, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """One update. Returns the loss, and the share of rows whose heaviest target was predicted."""
         images = self._inputs(pixels, self.recipe.augment)
-        targets = torch.zeros(len(labels), self._classes, device=self.device).scatter_(
-            1, labels[:, None], 1.0
-        )
+        targets = torch.zeros(len(labels), self._classes, device=self.device).scatter_(1, labels[:, None], 1.0)
         for transform in self._transforms:
             images, targets = transform(images, targets)
         logits = self._logits(images)

@@ -19,9 +19,7 @@ def advise(outcomes: Outcomes, classes: Sequence[str], options: Options) -> None
     if rows < FEW_ROWS:
         warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
     if (left := outcomes.calibrated.reliability(15).ece) > WORRYING_ECE:
-        warn(
-            f"The ECE left on the calibration rows is {left:.3f}: read confidence as a ranking, not a probability."
-        )
+        warn(f"The ECE left on the calibration rows is {left:.3f}: read confidence as a ranking, not a probability.")
     if abs(answered.mean() - options.coverage) > max(0.02, 1 / rows):
         warn(
             f"The file answers {answered.mean():.1%} of the calibration rows, not {options.coverage:.1%}: "
@@ -35,6 +33,4 @@ def advise(outcomes: Outcomes, classes: Sequence[str], options: Options) -> None
         if 0 < count < rows and clopper_pearson(hit, count)[1] < 0.7 * (hits.sum() - hit) / (rows - count)
     ]
     if neglected:
-        warn(
-            f"These classes are answered far less often than the rest ({answered.mean():.0%} overall): {listing(neglected)}."
-        )
+        warn(f"These classes are answered far less often than the rest: {listing(neglected)}.")

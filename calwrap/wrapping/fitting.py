@@ -20,9 +20,7 @@ def fit_head(scores: Scores, labels: np.ndarray, options: Options) -> Head:
     logits = _valid_rows(Logits.of(scores.logits, labels))
     head = Head(logits.classes, _scaling(logits, options))
     open_ = run_head(build_head(head), scores, labels)
-    return replace(
-        head, threshold=for_coverage(open_.calibrated.confidence, open_.answered, options.coverage)
-    )
+    return replace(head, threshold=for_coverage(open_.calibrated.confidence, open_.answered, options.coverage))
 
 
 def _valid_rows(logits: Logits) -> Logits:
@@ -30,9 +28,7 @@ def _valid_rows(logits: Logits) -> Logits:
     if not valid.any():
         raise CalwrapError("The model's scores are NaN or infinite on every calibration row.")
     if not valid.all():
-        warn(
-            f"The scores of {(~valid).sum():,} calibration rows are NaN or infinite. The file abstains on such rows."
-        )
+        warn(f"The scores of {(~valid).sum():,} calibration rows are NaN or infinite. The file abstains on such rows.")
     return logits.where(valid)
 
 

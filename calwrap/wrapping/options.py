@@ -28,9 +28,7 @@ class Options:
         """Check what the user gave. None stands for the default."""
         valid = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in valid]:
-            raise CalwrapError(
-                f'There is no option "{unknown[0]}". The calibration options: {listing(valid, 20)}.'
-            )
+            raise CalwrapError(f'There is no option "{unknown[0]}". The calibration options: {listing(valid, 20)}.')
         given = {name: value for name, value in given.items() if value is not None}
         given["temperature"] = _temperature(given.get("temperature", "auto"))
         given["shift"] = shift_level(given.get("shift", CLEAN))
@@ -38,9 +36,7 @@ class Options:
         check_choice("--correction", options.correction, ("auto", "none"))
         check_count("--seed", options.seed, 0)
         if not 0 < options.coverage <= 1:
-            raise CalwrapError(
-                f"--coverage must be above 0 and at most 1, such as 0.9, not {options.coverage}."
-            )
+            raise CalwrapError(f"--coverage must be above 0 and at most 1, such as 0.9, not {options.coverage}.")
         check_device(options.device)
         return options
 

@@ -73,13 +73,7 @@ def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) ->
     content = assemble(bare.backbone, prefix, graph, metadata)
     Session(content)  # never write a file that does not load
     write_atomically(out, content)
-    return {
-        "format": 1,
-        "path": str(out),
-        "model": manifest,
-        "provider": backbone.provider,
-        "cached": scores.cached,
-    }
+    return {"format": 1, "path": str(out), "model": manifest, "provider": backbone.provider, "cached": scores.cached}
 
 
 def _figures(outcomes: Outcomes, options: Options) -> dict[str, Any]:

@@ -36,4 +36,6 @@ def test_gaussian_noise_has_the_given_statistics():
     rows = gaussian_noise((8, 8), [0.4, 0.5, 0.6], [0.05, 0.1, 0.08], seed=0)
     pixels = rows.source.images(rows.index, 3) / 255
     assert len(pixels) == 1024
-    np.testing.assert_allclose([pixels.mean((0, 1, 2)), pixels.std((0, 1, 2))], [[0.4, 0.5, 0.6], [0.05, 0.1, 0.08]], atol=2e-3)
+    np.testing.assert_allclose(
+        [pixels.mean((0, 1, 2)), pixels.std((0, 1, 2))], [[0.4, 0.5, 0.6], [0.05, 0.1, 0.08]], atol=2e-3
+    )

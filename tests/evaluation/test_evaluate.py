@@ -37,7 +37,13 @@ def test_json_has_the_promised_shape(cli, exported, tmp_path, monkeypatch, photo
     assert result["format"] == 1 and result["provider"].endswith("ExecutionProvider")
     assert result["model"] == json.loads(cli("inspect", exported, "--json").stdout)
     sets = result["sets"]
-    assert {name: each["n"] for name, each in sets.items()} == {"T0": 270, "T1": 270, "mnist": 30, "gaussian": 1024, str(photos): 180}
+    assert {name: each["n"] for name, each in sets.items()} == {
+        "T0": 270,
+        "T1": 270,
+        "mnist": 30,
+        "gaussian": 1024,
+        str(photos): 180,
+    }
     assert set(sets["T1"]["raw"]) == set(sets["T1"]["calibrated"]) == METRICS
     assert sets["gaussian"]["auroc"] > 0.7 and 0.5 < sets["gaussian"]["auroc_confidence"] <= 1
     assert all(word in cli(*run).stdout for word in ("ECE", "calibrated", "gaussian", "ExecutionProvider"))

@@ -76,7 +76,9 @@ def test_the_reported_figures_are_those_of_the_deployed_file(checkpoint, validat
 def test_a_tensor_file_takes_normalised_input_and_agrees(checkpoint, exported, validation):
     calwrap.export(checkpoint, input="tensor", out="m.onnx")
     expected = run_onnx(exported, image=validation[0])["confidence"]
-    np.testing.assert_allclose(run_onnx("m.onnx", input=normalised(checkpoint, validation[0]))["confidence"], expected, atol=1e-4)
+    np.testing.assert_allclose(
+        run_onnx("m.onnx", input=normalised(checkpoint, validation[0]))["confidence"], expected, atol=1e-4
+    )
     np.testing.assert_allclose(calwrap.Predictor("m.onnx").predict(validation[0])["confidence"], expected, atol=1e-4)
     assert calwrap.evaluate("m.onnx")["sets"]["T0"]["raw"] == calwrap.evaluate(exported)["sets"]["T0"]["raw"]
 
@@ -88,7 +90,9 @@ def test_another_temperature_runs_no_backbone_pass(cli, checkpoint, exported, mo
 
 
 def test_calibrating_under_shift_gives_a_higher_temperature(checkpoint):
-    clean, shifted = (calwrap.export(checkpoint, shift=level, correction="none", out="m.onnx") for level in ("T0", "T1"))
+    clean, shifted = (
+        calwrap.export(checkpoint, shift=level, correction="none", out="m.onnx") for level in ("T0", "T1")
+    )
     assert shifted["model"]["temperature"] > 2 * clean["model"]["temperature"]
 
 
@@ -105,7 +109,9 @@ def test_a_graph_that_differs_from_torch_is_never_written(cli, checkpoint, expor
     assert not Path("m.onnx").exists()
 
 
-@pytest.mark.parametrize("option", [("--temperature", 0), ("--temperature", "nan"), ("--coverage", 90), ("--shift", "T7")])
+@pytest.mark.parametrize(
+    "option", [("--temperature", 0), ("--temperature", "nan"), ("--coverage", 90), ("--shift", "T7")]
+)
 def test_a_bad_option_spares_the_earlier_file(cli, checkpoint, option):
     Path("m.onnx").write_text("earlier")
     cli("export", checkpoint, *option, "--out", "m.onnx", fails=option[0])
@@ -128,7 +134,9 @@ def test_missing_foreign_damaged_and_newer_checkpoints(cli, checkpoint):
 
 def test_data_that_moved_or_changed_since_training(cli, photo_model, photos, tmp_path):
     path = photo_model.with_suffix(".pt")
-    torch.save((stored := torch.load(path)) | {"settings": stored["settings"] | {"data": str(tmp_path / "set")}}, "m.pt")
+    torch.save(
+        (stored := torch.load(path)) | {"settings": stored["settings"] | {"data": str(tmp_path / "set")}}, "m.pt"
+    )
     cli("export", "m.pt", fails="no longer at")
     shutil.copytree(photos, "set")
     moved = calwrap.export(path, data="set", out="m.onnx")["model"]

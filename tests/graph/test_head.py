@@ -12,7 +12,7 @@ SCALINGS = [
     Scaling(1.7),
     Scaling(0.01),
     Scaling(1.7, "matrix", RANDOM.normal(0, 0.3, (5, 5)), RANDOM.normal(0, 1, 5)),
-    Scaling(1.7, "matrix", RANDOM.normal(0, 0.3, 5), RANDOM.normal(0, 1, 5)),
+    Scaling(0.6, "matrix", RANDOM.normal(0, 0.3, 5), RANDOM.normal(0, 1, 5)),
 ]
 
 
@@ -25,7 +25,7 @@ def test_outputs_match_numpy(scaling):
     logits, _ = miscalibrated(300)
     scores = logits.astype(float) / scaling.temperature
     if scaling.weights is not None:
-        floored = log_softmax(scores, 1).clip(np.log(1e-7))
+        floored = log_softmax(logits.astype(float) / max(scaling.temperature, 1), 1).clip(np.log(1e-7))
         matrix = scaling.weights if scaling.weights.ndim == 2 else np.diag(scaling.weights)
         scores = scores + (floored - floored.mean(1, keepdims=True)) @ matrix + scaling.bias
     expected = softmax(scores, 1)

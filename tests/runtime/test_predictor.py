@@ -48,11 +48,11 @@ def test_predict_reports_an_unreadable_file_and_scores_the_rest(cli, photo_model
 
 
 def test_running_a_file_never_imports_torch(photo_model, photos):
-    model, folder = str(photo_model), str(photos)
     script = f"""
 import sys
 from calwrap.cli import main
-for arguments in ["--help"], ["inspect", {model!r}], ["predict", {model!r}, {folder!r}], ["evaluate", {model!r}, "--data", {folder!r}]:
+model, folder = {str(photo_model)!r}, {str(photos)!r}
+for arguments in ["--help"], ["inspect", model], ["predict", model, folder], ["evaluate", model, "--data", folder]:
     main(arguments, standalone_mode=False)
 assert "torch" not in sys.modules
 """
