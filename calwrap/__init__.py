@@ -12,14 +12,14 @@ __all__ = ["Predictor", "evaluate", "export", "metrics", "plugin", "train"]
 
 if TYPE_CHECKING:
     from calwrap import metrics, plugin
-    from calwrap.evaluation.harness import evaluate
     from calwrap.exporting.export import export
+    from calwrap.report.evaluate import evaluate
     from calwrap.runtime.predictor import Predictor
     from calwrap.training.train import train
 
 _HOMES = {
     "Predictor": "runtime.predictor",
-    "evaluate": "evaluation.harness",
+    "evaluate": "report.evaluate",
     "export": "exporting.export",
     "train": "training.train",
 }

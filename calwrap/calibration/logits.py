@@ -30,6 +30,11 @@ class Logits:
     def where(self, mask: np.ndarray) -> "Logits":
         return replace(self, keep=self.keep & mask)
 
+    def valid(self) -> "Logits":
+        """Without the rows that hold NaN or +inf, or only −inf."""
+        everything = Logits.of(self.matrix, self.labels)
+        return self.where(np.concatenate([np.isfinite(block.max(1)) for block, _ in everything.blocks()]))
+
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         step = max(1, BLOCK_CELLS // self.classes)
         for start in range(0, len(self.labels), step):

@@ -6,7 +6,7 @@ import click
 import calwrap
 from calwrap.cli import options
 from calwrap.cli.output import print_json, print_table, printable
-from calwrap.wording import number, percent
+from calwrap.wording import abstention_table, foreign_table, number, own_and_foreign
 
 METRICS = {
     "accuracy": "accuracy",
@@ -27,6 +27,7 @@ METRICS = {
 @click.option("--shift", metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]")
 @click.option("--ood", metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain.")
 @click.option("--bins", type=int, help="[default: 15]")
+@click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write a report.")
 @options.download
 @options.compute
 @options.as_json
@@ -37,11 +38,13 @@ def command(model: Path, as_json: bool, **chosen: Any) -> None:
         print_json(result)
     else:
         _print_tables(result)
+        if chosen["report"]:
+            click.echo(f"\nWrote {printable(chosen['report'])}")
 
 
 def _print_tables(result: dict[str, Any]) -> None:
     sets = result["sets"]
-    own = {name: figures for name, figures in sets.items() if "selective_error" in figures}
+    own, foreign = own_and_foreign(sets)
     cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"
     click.echo(
         printable(f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n")
@@ -52,23 +55,7 @@ def _print_tables(result: dict[str, Any]) -> None:
         for stage in ("raw", "calibrated")
     ]
     print_table(["set", "", *METRICS.values()], rows, text_columns=(0, 1))
-    click.echo()
-    rows = [
-        [name, f"{each['n']:,}", percent(each["coverage"]), percent(each["selective_error"])]
-        for name, each in own.items()
-    ]
-    print_table(["set", "rows", "answered", "error if answered"], rows)
-    rows = [
-        [
-            name,
-            f"{each['n']:,}",
-            percent(each["coverage"]),
-            *(number(each[stage]["mean_confidence"]) for stage in ("raw", "calibrated")),
-            number(each["auroc"]),
-        ]
-        for name, each in sets.items()
-        if name not in own
-    ]
-    if rows:
-        click.echo()
-        print_table(["foreign set", "rows", "answered", "raw confidence", "calibrated", "AUROC"], rows)
+    for header, rows in abstention_table(own), foreign_table(foreign):
+        if rows:
+            click.echo()
+            print_table(header, rows)

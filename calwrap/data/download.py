@@ -13,7 +13,7 @@ from calwrap.notices import note
 UNASKED_MEGABYTES = 1000
 
 
-def download(name: str, home: Path, allowed: bool, fetch: Callable[[Path], object]) -> None:
+def download(name: str, home: Path, allowed: bool, fetch: Callable[[str, Path], None]) -> None:
     """Have `fetch` fill a scratch folder, then move the set's own folder from there into `home`."""
     named = NAMED[name]
     size = f"{named.megabytes / 1000:.1f} GB" if named.megabytes > UNASKED_MEGABYTES else f"{named.megabytes} MB"
@@ -28,7 +28,7 @@ def download(name: str, home: Path, allowed: bool, fetch: Callable[[Path], objec
     scratch.mkdir(parents=True)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            fetch(scratch)
+            fetch(name, scratch)
         (scratch / str(named.folder)).rename(home / str(named.folder))
     except Exception as error:  # the network, a checksum or an archive: each library has its own types
         raise CalwrapError(f"Could not download {name}: {cause(error)}. Try again, or put a copy in {home}.") from error

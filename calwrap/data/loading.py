@@ -12,6 +12,8 @@ from calwrap.data.idx import idx_files, read_idx_folder
 from calwrap.data.named import NAMED
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.sources import ArraySource
+from calwrap.data.torchvision_sets import fetch_torchvision, read_torchvision
+from calwrap.data.wilds_sets import fetch_wilds, read_wilds, wilds_set_at
 from calwrap.errors import CalwrapError, listing
 from calwrap.files import data_home
 
@@ -37,6 +39,8 @@ def read_path(path: Path) -> Dataset:
         raise CalwrapError(f"{path} does not exist, and is not a named set ({listing(NAMED)}).")
     if not path.is_dir():
         raise CalwrapError(f"{path} is not a folder of images.")
+    if name := wilds_set_at(path):
+        return read_wilds(name, path)
     return read_idx_folder(path) if idx_files(path, "images") else read_folders(path)
 
 
@@ -49,11 +53,8 @@ def _read_named(name: str, allow_download: bool) -> Dataset:
         for folder in home, SYSTEM_SETS / name:
             if folder.is_dir() and (idx_files(folder, "images") or subfolders(folder)):
                 return read_path(folder)
-        import torchvision
-
-        reader = getattr(torchvision.datasets, str(named.torchvision))
-        download(name, home, allow_download, lambda scratch: reader(scratch, download=True))
-    return read_path(own / "raw")
+        download(name, home, allow_download, fetch_torchvision if named.torchvision else fetch_wilds)
+    return read_torchvision(name, own) if named.torchvision else read_wilds(name, own)
 
 
 def _digits() -> Dataset:

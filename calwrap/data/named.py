@@ -13,6 +13,7 @@ class Named:
     folder: str | None = None  # where that class, or the wilds package, puts it
     classes: tuple[str, ...] | None = None  # for layouts that store no names
     validation_share: float = 0.15
+    stretch_to: int | None = None  # the square that its benchmark resizes images to, with no crop
 
 
 NAMED = {
@@ -23,6 +24,6 @@ NAMED = {
     "cifar100": Named(169, "CIFAR100", "cifar-100-python", validation_share=0.2),
     "stl10": Named(2640, "STL10", "stl10_binary"),
     "camelyon17": Named(10_659, folder="camelyon17_v1.0", classes=("normal", "tumor")),
-    "iwildcam": Named(11_957, folder="iwildcam_v2.0"),
+    "iwildcam": Named(11_957, folder="iwildcam_v2.0", stretch_to=448),
     "fmow": Named(53_893, folder="fmow_v1.1"),
 }

@@ -8,6 +8,7 @@ from typing import Any
 from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, LEVELS, shift_level
+from calwrap.data.wilds_sets import official_metric
 from calwrap.errors import CalwrapError, check_count
 from calwrap.evaluation.selection import select
 from calwrap.files import PathLike
@@ -16,11 +17,12 @@ from calwrap.metrics.binned import DEFAULT_BINS, MAX_BINS
 from calwrap.metrics.ranking import auroc
 from calwrap.metrics.scoring import mean
 from calwrap.notices import warn
-from calwrap.runtime.backbone import Backbone
+from calwrap.runtime.backbone import Backbone, Scores
 from calwrap.runtime.model_file import CalibratedFile
 from calwrap.runtime.outcomes import Outcomes, run_head
 
 Names = PathLike | Sequence[PathLike] | None
+SHIFTED = "shifted"  # the official test set of a WILDS set
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class ScoredSet:
     rows: Rows
     shift: str
     foreign: bool
-    cached: bool
+    scores: Scores
     outcomes: Outcomes
 
 
@@ -53,23 +55,20 @@ class Evaluation:
         }
 
     def _figures(self, scored: ScoredSet) -> dict[str, Any]:
-        outcomes, common = scored.outcomes, {"n": len(scored.rows), "cached": scored.cached}
+        outcomes, common = scored.outcomes, {"n": len(scored.rows), "cached": scored.scores.cached}
         if not scored.foreign:
-            return common | outcomes.figures(self.bins)
+            official = official_metric(self.data["name"], scored.rows, outcomes.predicted)
+            return common | outcomes.figures(self.bins) | ({"official": official} if official else {})
         assert self.clean
         by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
         return common | {
             "coverage": mean(outcomes.answered),
+            "refused": outcomes.refusals(),
             "auroc": by_confidence,
             "auroc_confidence": by_confidence,
             "raw": {"mean_confidence": mean(outcomes.raw.confidence)},
             "calibrated": {"mean_confidence": mean(outcomes.calibrated.confidence)},
         }
-
-
-def evaluate(model: PathLike, **options: Any) -> dict[str, Any]:
-    """Score a calibrated file. Returns what `calwrap evaluate --json` prints."""
-    return run_evaluation(model, **options).to_json()
 
 
 def run_evaluation(
@@ -90,17 +89,19 @@ def run_evaluation(
     check_count("--seed", seed, 0)
     file = CalibratedFile.read(model)
     backbone = Backbone(file.backbone, file.manifest.input, device, batch_size)
-    dataset, split, rows = select(file.manifest, data, split, download)
+    chosen = select(file.manifest, data, split, download)
     foreign = {name: _foreign(name, file.manifest, seed, download) for name in _listed(ood)}
 
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
         scores = backbone.scores(rows, level, seed, f"Scoring {name}")
-        return ScoredSet(rows, level, name in foreign, scores.cached, run_head(file.head, scores, rows.labels))
+        return ScoredSet(rows, level, name in foreign, scores, run_head(file.head, scores, rows.labels))
 
-    sets = {level: score(level, rows, level) for level in levels}
-    clean = (sets.get(CLEAN) or score(CLEAN, rows)).outcomes if foreign else None
+    sets = {level: score(level, chosen.rows, level) for level in levels}
+    if chosen.shifted:
+        sets[SHIFTED] = score(SHIFTED, chosen.shifted)
+    clean = (sets.get(CLEAN) or score(CLEAN, chosen.rows)).outcomes if foreign else None
     sets |= {name: score(name, others) for name, others in foreign.items()}
-    return Evaluation(file, backbone, {"name": dataset.name, "split": split}, sets, clean, bins, seed)
+    return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed)
 
 
 def _listed(names: Names) -> list[str]:
@@ -111,7 +112,7 @@ def _listed(names: Names) -> list[str]:
 
 def _foreign(name: str, manifest: Manifest, seed: int, download: bool) -> Rows:
     record, preprocessing = manifest.data, manifest.input.preprocessing
-    if name in LEVELS:
+    if name in (*LEVELS, SHIFTED):
         raise CalwrapError(f"{name} is a shift level, so it belongs in --shift. For a folder, write ./{name}.")
     if name.lower() == GAUSSIAN:
         if not (preprocessing and record.pixel_mean and record.pixel_std):

@@ -1,16 +1,25 @@
 """Which rows `evaluate` scores. Rows that were fitted on are never scored unasked."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from calwrap.data import provenance
 from calwrap.data.loading import load
-from calwrap.data.rows import WHOLE, Dataset, Rows
+from calwrap.data.rows import WHOLE, Rows
 from calwrap.data.splits import with_splits
 from calwrap.errors import CalwrapError
 from calwrap.graph.manifest import Manifest
 
 
-def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> tuple[Dataset, str, Rows]:
+@dataclass(frozen=True)
+class Selection:
+    name: str | None
+    split: str
+    rows: Rows  # T0
+    shifted: Rows | None  # a test set that is shifted as it comes
+
+
+def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> Selection:
     record = manifest.data
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
@@ -22,10 +31,13 @@ def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> 
             cut = with_splits(dataset, record.val_share)
             dataset = cut if cut.split("train").fingerprint == record.fingerprints["train"] else dataset
     name = split or (next(iter(dataset.splits)) if len(dataset.splits) == 1 else "test")
+    shifted = None
+    if not split and (unshifted := [each for each in ("id_test", "id_val") if each in dataset.splits]):
+        name, shifted = unshifted[0], dataset.matched(dataset.split("test"), manifest.classes)
     rows = dataset.matched(dataset.split(name), manifest.classes)
     if not split and provenance.was_fitted_on(rows, record.fingerprints, record.sketch):
         raise CalwrapError(
             f"{dataset.title} holds rows that this file was trained or calibrated on, so its figures would "
             f"flatter the file. Pass --data with other rows, or --split {name} to score these anyway."
         )
-    return dataset, name, rows
+    return Selection(dataset.name, name, rows, shifted)

@@ -29,11 +29,17 @@ class Outcomes:
     def answered(self) -> np.ndarray:
         return self.reason == 0
 
+    def refusals(self) -> dict[str, float | None]:
+        """The share of rows refused for each reason."""
+        return {reason: mean(self.reason == code) for code, reason in enumerate(names.REASONS) if reason}
+
     def figures(self, bins: int) -> dict[str, Any]:
         wrong = ~self.calibrated.correct
         return {
             "coverage": mean(self.answered),
             "selective_error": mean(wrong[self.answered]),
+            "wrong_and_answered": mean(wrong & self.answered),
+            "refused": self.refusals(),
             "raw": self.raw.metrics(bins),
             "calibrated": self.calibrated.metrics(bins),
         }

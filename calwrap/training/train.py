@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from calwrap.data.loading import is_named, load
+from calwrap.data.named import NAMED
 from calwrap.data.rows import Dataset
 from calwrap.data.shifts import CLEAN, shift_level
 from calwrap.data.splits import validation_share, with_splits
@@ -148,7 +149,9 @@ def _run(
     recipe = recipes.sized(settings.recipe, len(rows), settings.pretrained)
     chosen = {name: getattr(settings, name) or getattr(recipe, name) for name in ("epochs", "lr", "batch_size")}
     settings, recipe = replace(settings, **chosen), replace(recipe, **chosen)
-    preprocessing = geometry(shapes, settings.size, 64 if settings.arch == architectures.SMALL_CNN else 224)
+    stretch_to = NAMED[dataset.name].stretch_to if dataset.name else None
+    default_size = 64 if settings.arch == architectures.SMALL_CNN else stretch_to or 224
+    preprocessing = replace(geometry(shapes, settings.size, default_size), stretch=bool(stretch_to))
     small_stem = recipe.small_stem and max(preprocessing.size) <= 32 and not settings.pretrained
     shape = (preprocessing.channels, *preprocessing.size)
     architecture = architectures.Architecture(settings.arch, len(classes), shape, small_stem)

@@ -24,12 +24,12 @@ def fit_head(scores: Scores, labels: np.ndarray, options: Options) -> Head:
 
 
 def _valid_rows(logits: Logits) -> Logits:
-    valid = np.concatenate([np.isfinite(block.max(1)) for block, _ in logits.blocks()])
-    if not valid.any():
+    valid = logits.valid()
+    if not len(valid):
         raise CalwrapError("The model's scores are NaN or infinite on every calibration row.")
-    if not valid.all():
-        warn(f"The scores of {(~valid).sum():,} calibration rows are NaN or infinite. The file abstains on such rows.")
-    return logits.where(valid)
+    if lost := len(logits) - len(valid):
+        warn(f"The scores of {lost:,} calibration rows are NaN or infinite. The file abstains on such rows.")
+    return valid
 
 
 def _scaling(logits: Logits, options: Options) -> Scaling:

@@ -1,0 +1,1 @@
+"""Offline HTML reports, for one file and for a study."""

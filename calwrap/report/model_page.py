@@ -1,0 +1,91 @@
+"""The report on one calibrated file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from calwrap.report import epochs, plots
+from calwrap.report.figures import COLOURS, Figure
+from calwrap.report.pages import Section, Strips, Table, mistakes_strip, render, samples
+from calwrap.report.verdict import verdict
+from calwrap.wording import Sets, abstention_table, foreign_table, number, own_and_foreign, percent
+
+STAGES = {"raw": COLOURS[1], "calibrated": COLOURS[0]}
+LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])]
+
+
+def model_page(name: str, document: dict[str, Any]) -> str:
+    own, foreign = own_and_foreign(document["sets"])
+    model, data = document["model"], document["data"]
+    subtitle = (
+        f"{len(model['classes'])} classes, temperature {model['temperature']:.3g}, threshold {model['threshold']:.3f}. "
+        f"Scored on {data['name'] or 'your data'}, split “{data['split']}”, with {document['bins']} bins."
+    )
+    blocks = list(_blocks(own, foreign, model["threshold"]))
+    blocks.append(Section("More", [_level_bars(own), samples(document["sets"])]))
+    if history := document["history"]:
+        figures = [epochs.per_epoch({"this model": [history]}), epochs.densities({"this model": history})]
+        blocks.append(Section("During training", figures))
+    return render(f"Calibration report: {name}", subtitle, verdict(own, foreign), blocks)
+
+
+def reliability_figure(own: Sets) -> Figure:
+    panels = [
+        (
+            f"{name}: ECE {number(each['raw']['ece'])} → {number(each['calibrated']['ece'])}",
+            plots.reliability({colour: each[stage]["bins"] for stage, colour in STAGES.items()}),
+        )
+        for name, each in own.items()
+    ]
+    caption = (
+        "On the diagonal, confidence equals accuracy; below it, the model is too sure. Bars count each bin's rows."
+    )
+    return Figure("Reliability", caption, panels, LEGEND)
+
+
+def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
+    name, first = next(iter(own.items()))
+    yield Table(
+        "Answers and abstentions", "What a service that obeys the abstain flag would see.", *abstention_table(own)
+    )
+    yield reliability_figure(own)
+    panels = [
+        (
+            f"{level}: AURC {number(each['calibrated']['aurc'])}",
+            plots.risk_coverage(
+                {colour: each[stage]["risk"] for stage, colour in STAGES.items()},
+                {COLOURS[6]: (each["coverage"], each["selective_error"])},
+            ),
+        )
+        for level, each in own.items()
+    ]
+    caption = "The error if only the most confident rows were answered. The dot is the file's own rule."
+    yield Figure("Risk against coverage", caption, panels, LEGEND)
+    yield Table("Foreign inputs", "They belong to no class, so every answer is wrong.", *foreign_table(foreign))
+    panels = [
+        (
+            other,
+            plots.histograms(
+                {COLOURS[0]: first["calibrated"]["histogram"], COLOURS[3]: each["calibrated"]["histogram"]}, threshold
+            ),
+        )
+        for other, each in foreign.items()
+    ]
+    legend = [(name, COLOURS[0]), ("foreign", COLOURS[3])]
+    yield Figure("Confidence on foreign inputs", "Calibrated. The dashed line is the threshold.", panels, legend)
+    keys = "accuracy", "mean_confidence", "coverage", "selective_error"
+    rows = [
+        [each["name"], f"{each['n']:,}", *(percent(each[key]) for key in keys)]
+        for each in sorted(first["classes"], key=lambda each: each["accuracy"])
+    ]
+    header = ["class", "rows", "accuracy", "confidence", "answered", "error if answered"]
+    yield Table("Class by class", f"On {name}, weakest first.", header, rows)
+    caption = "Wrong labels in the data often show up here."
+    yield Strips("The most confident mistakes", caption, {name: mistakes_strip(first["mistakes"])})
+
+
+def _level_bars(own: Sets) -> Figure:
+    panels = []
+    for key, word in ("ece", "ECE"), ("mce", "MCE"), ("nll", "NLL"), ("brier", "Brier"):
+        series = {colour: ([each[stage][key] for each in own.values()],) for stage, colour in STAGES.items()}
+        panels.append((word, plots.bars(list(own), series, word)))
+    return Figure("Set by set", "Lower is better.", panels, LEGEND)

@@ -1,0 +1,1 @@
+"""Many runs of train, export and evaluate, from one TOML file."""

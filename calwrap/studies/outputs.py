@@ -1,0 +1,62 @@
+"""Write a study's tables, figures and report from the runs that have finished."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from calwrap.files import write_atomically
+from calwrap.report.comparison import Group, Result, groups
+from calwrap.report.study_figures import figures
+from calwrap.report.study_page import study_markdown, study_page
+from calwrap.spreadsheets import csv_text
+
+METRICS = ("accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc")
+KEYS = (*METRICS, "coverage", "selective_error", "auroc")
+COLUMNS = (
+    "group",
+    "data",
+    "arch",
+    "plugin",
+    "set",
+    "stage",
+    "seeds",
+    *(key + end for key in KEYS for end in ("", "_std")),
+)
+
+
+def write_outputs(
+    name: str, results: Sequence[Result], failed: dict[str, str], total: int, out: Path
+) -> dict[str, Any]:
+    grouped = groups(results)
+    rows = [row for group in grouped for row in _rows(group)]
+    document = {"format": 1, "name": name, "runs": total, "finished": len(results), "failed": failed, "summary": rows}
+    status = f"{len(results)} of {total} runs have finished." + (
+        f" These failed: {', '.join(failed)}." if failed else ""
+    )
+    write_atomically(out / "results.json", json.dumps(document, indent=1, allow_nan=False))
+    write_atomically(out / "results.csv", csv_text(COLUMNS, rows))
+    write_atomically(out / "results.md", study_markdown(name, status, grouped))
+    write_atomically(out / "report.html", study_page(name, status, grouped))
+    for group in grouped:
+        for kind, figure in figures(group).items():
+            stem = re.sub(r"[^\w]+", "-", group.title).strip("-")[-150:]
+            write_atomically(out / "figures" / f"{stem}-{kind}.png", figure.png())
+    return document
+
+
+def _rows(group: Group) -> list[dict[str, Any]]:
+    settings, rows = group.first["settings"], []
+    cells = [(level, stage) for level in group.levels for stage in group.stages()]
+    cells += [(name, stage) for name in group.foreign for stage in ("raw", "shipped")]
+    for label, runs in group.runs.items():
+        for level, stage in cells:
+            row = {"group": group.title, "data": settings["data"], "arch": settings["arch"], "plugin": label}
+            row |= {"set": level, "stage": stage, "seeds": len(runs)}
+            for key in KEYS:
+                spread = group.spread(label, stage, level, key)
+                for end, value in ("", spread.mean), ("_std", spread.deviation):
+                    row[key + end] = None if value is None else round(value, 5)
+            rows.append(row)
+    return rows

@@ -1,0 +1,75 @@
+"""One run of a study: train, export, evaluate, and store the result in the run's own folder."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from calwrap.calibration.correction import Scaling
+from calwrap.calibration.logits import Logits
+from calwrap.calibration.temperature import fit_temperature, grid_temperature
+from calwrap.data.shifts import CLEAN
+from calwrap.errors import check_format
+from calwrap.evaluation.harness import Evaluation, run_evaluation
+from calwrap.exporting.export import export
+from calwrap.files import write_atomically
+from calwrap.graph.head import Head, build_head
+from calwrap.report.comparison import SHIFTED_SETS
+from calwrap.report.details import with_details
+from calwrap.runtime.outcomes import run_head
+from calwrap.studies.plan import Plan, Run
+from calwrap.training.train import train
+
+FORMAT = 1
+RESULT = "result.json"
+
+
+def stored_result(run: Run, folder: Path) -> dict[str, Any] | None:
+    """The run's result, if it has finished and was scored as the study now asks."""
+    try:
+        result = json.loads((folder / RESULT).read_bytes())
+        version, scoring = result["format"], result["scoring"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    check_format(folder / RESULT, version, FORMAT)
+    return result if scoring == json.loads(json.dumps(asdict(run.scoring))) else None
+
+
+def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> None:
+    data, checkpoint, model = plan.located(run.settings.data), folder / "model.pt", folder / "model.onnx"
+    common: dict[str, Any] = {"device": device, "download": download, "data": data}
+    train(**asdict(run.settings) | common, resume=True, out=checkpoint)
+    export(checkpoint, device=device, out=model)
+    foreign = {plan.located(name): name for name in run.scoring.ood}
+    tested = run_evaluation(model, shift=run.scoring.shift, ood=list(foreign), bins=run.scoring.bins, **common)
+    document = with_details(tested)
+    document["sets"] = {foreign.get(name, name): figures for name, figures in document["sets"].items()}
+    result = {
+        "format": FORMAT,
+        "id": run.id,
+        "label": run.label,
+        "settings": asdict(run.settings),
+        "scoring": asdict(run.scoring),
+        "evaluation": document,
+        "baselines": _baselines(model, tested, common),
+    }
+    write_atomically(folder / RESULT, json.dumps(result, allow_nan=False))
+
+
+def _baselines(model: Path, tested: Evaluation, common: dict[str, Any]) -> dict[str, Any]:
+    """Plain temperatures, as `export --correction none` fits them, scored over the same cached logits."""
+    shifted = next((tested.sets[name].shift for name in SHIFTED_SETS if name in tested.sets), None)
+    validation = run_evaluation(model, split="val", shift=[CLEAN, shifted or CLEAN], **common).sets
+    logits = {level: Logits.of(each.scores.logits, each.rows.labels).valid() for level, each in validation.items()}
+    temperatures = {"temperature": fit_temperature(logits[CLEAN])}
+    if shifted:  # a WILDS validation split is shifted as it comes
+        temperatures["grid_shifted"] = grid_temperature(logits[shifted])
+        temperatures["temperature_shifted"] = fit_temperature(logits[shifted])
+    baselines = {}
+    for stage, temperature in temperatures.items():
+        head = build_head(Head(logits[CLEAN].classes, Scaling(temperature)))
+        own = {name: each for name, each in tested.sets.items() if not each.foreign}
+        outcomes = {name: run_head(head, each.scores, each.rows.labels) for name, each in own.items()}
+        sets = {name: each.calibrated.metrics(tested.bins) for name, each in outcomes.items()}
+        baselines[stage] = {"temperature": temperature, "sets": sets}
+    return baselines

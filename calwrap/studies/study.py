@@ -1,0 +1,51 @@
+"""`calwrap study`: perform the runs that are still to do, then write the tables."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from calwrap.errors import CalwrapError, cause
+from calwrap.files import write_atomically
+from calwrap.notices import note, warn
+from calwrap.runtime.sessions import check_device
+from calwrap.studies.outputs import write_outputs
+from calwrap.studies.plan import read_plan
+from calwrap.studies.run import perform, stored_result
+
+ERROR = "error.txt"
+
+
+def study(
+    file: Path,
+    *,
+    out: Path | None = None,
+    plugin: Sequence[str] = (),
+    shard: str = "1/1",
+    device: str = "auto",
+    download: bool = False,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Returns what results.json holds, and the folder that it is in."""
+    plan, out = read_plan(file, plugin, overrides), out or Path(f"{file.stem}-results")
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise CalwrapError(f'--shard must be this machine\'s number and how many there are, as in 1/4, not "{shard}".')
+    check_device(device)
+    folders = {run: out / "runs" / run.id for run in plan.runs}
+    mine = plan.runs[int(found[1]) - 1 :: int(found[2])]
+    for number, run in enumerate(mine, 1):
+        if stored_result(run, folders[run]):
+            continue
+        note(f"Run {number} of {len(mine)}: {run.id}")
+        (folders[run] / ERROR).unlink(missing_ok=True)
+        try:
+            perform(run, plan, folders[run], device, download)
+        except Exception as error:  # whatever stops one run, the others still deserve their turn
+            message = str(error) if isinstance(error, CalwrapError) else f"{type(error).__name__}: {cause(error)}"
+            warn(f"{run.id} failed: {message}")
+            write_atomically(folders[run] / ERROR, message)
+    results = [result for run in plan.runs if (result := stored_result(run, folders[run]))]
+    failed = {run.id: path.read_text("utf-8") for run in plan.runs if (path := folders[run] / ERROR).exists()}
+    note("Writing the tables and figures")
+    return write_outputs(plan.name, results, failed, len(plan.runs), out) | {"path": str(out)}
