@@ -17,6 +17,8 @@ def csv_text(columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> st
 
 
 def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = "; ".join(value)
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))):

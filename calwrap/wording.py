@@ -16,6 +16,11 @@ def percent(value: float | None) -> str:
     return UNDEFINED if value is None else f"{value:.1%}"
 
 
+def guarantee_text(guarantee: Mapping[str, Any]) -> str:
+    error, sure = 100 * guarantee["max_error"], 100 * (1 - guarantee["delta"])
+    return f"at most {error:g}% of answers are wrong, with {sure:g}% confidence, from {guarantee['rows']:,} rows"
+
+
 def own_and_foreign(sets: Sets) -> tuple[Sets, Sets]:
     own = {name: figures for name, figures in sets.items() if "selective_error" in figures}
     return own, {name: figures for name, figures in sets.items() if name not in own}
@@ -28,6 +33,11 @@ def abstention_table(own: Sets) -> tuple[list[str], list[list[str]]]:
         "wrong and answered": lambda each: percent(each["wrong_and_answered"]),
     }
     extras: Columns = {}
+    if any("auroc" in each for each in own.values()):
+        extras["AUROC"] = lambda each: number(each.get("auroc"))
+    if "set_size" in first:
+        extras["set size"] = lambda each: number(each["set_size"], 2)
+        extras["set coverage"] = lambda each: percent(each["set_coverage"])
     if "official" in first:
         extras[first["official"]["name"]] = lambda each: number(each["official"]["value"])
     return _table("set", own, columns | _refusals(own) | extras)
@@ -40,6 +50,8 @@ def foreign_table(foreign: Sets) -> tuple[list[str], list[list[str]]]:
         "AUROC": lambda each: number(each["auroc"]),
         "by confidence": lambda each: number(each["auroc_confidence"]),
     }
+    if any("set_size" in each for each in foreign.values()):
+        columns["set size"] = lambda each: number(each["set_size"], 2)
     return _table("foreign set", foreign, _refusals(foreign) | columns)
 
 
@@ -49,7 +61,7 @@ def _refusals(sets: Sets) -> Columns:
 
     words = {"low_confidence": "unsure", "novel": "novel", "invalid": "invalid"}
     seen = [reason for reason in words if any(each["refused"][reason] for each in sets.values())]
-    return {f"refused: {words[reason]}": column(reason) for reason in seen}
+    return {words[reason]: column(reason) for reason in seen}
 
 
 def _table(title: str, sets: Sets, columns: Columns) -> tuple[list[str], list[list[str]]]:

@@ -25,6 +25,14 @@ def for_coverage(confidence: np.ndarray, eligible: np.ndarray, coverage: float) 
     return cut_below(scores, scores[needed - 1]) if needed <= len(scores) else 0.0
 
 
+def gate_threshold(novelty: np.ndarray, rate: float) -> float:
+    """A novelty that at most this share of the rows exceed."""
+    kept = np.sort(novelty)[-1 - math.floor(rate * len(novelty) + 1e-9)]
+    higher = novelty[novelty > kept]
+    # Rows above this are refused, so it is the mirror image of a threshold on confidence.
+    return -midway(-higher.min(), -kept) if len(higher) else float(np.float32(kept + 1e-3))
+
+
 def clopper_pearson(mistakes: int, rows: int, level: float = 0.95) -> tuple[float, float]:
     """The exact two-sided interval for an error rate."""
     tail = (1 - level) / 2

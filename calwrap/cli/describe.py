@@ -7,7 +7,7 @@ import click
 
 from calwrap.cli.output import print_json, print_pairs, print_table, printable
 from calwrap.errors import listing
-from calwrap.wording import number, percent
+from calwrap.wording import guarantee_text, number, percent
 
 CORRECTIONS = {
     None: "none",
@@ -28,7 +28,7 @@ def print_manifest(manifest: dict[str, Any]) -> None:
     print_pairs(_settings(manifest))
     data, figures = manifest["data"], manifest["calibration"]
     where = " ".join(filter(None, [data["name"], data["split"], data["shift"] != "T0" and f"under {data['shift']}"]))
-    click.echo(f"\nOn the {data['rows']:,} calibration rows ({printable(where)}):")
+    click.echo(f"\nOn {figures['n']:,} calibration rows ({printable(where)}):")
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
         [name, *(number(stage[key]) for key in ("accuracy", "ece", "nll", "aurc"))] for name, stage in stages.items()
@@ -37,7 +37,8 @@ def print_manifest(manifest: dict[str, Any]) -> None:
     low, high = map(percent, figures["selective_error_interval"])
     click.echo(
         f"Coverage is {percent(figures['coverage'])}, and the error among the answered is "
-        f"{percent(figures['selective_error'])} (95% interval {low} to {high}): an estimate, not a guarantee."
+        f"{percent(figures['selective_error'])} (95% interval {low} to {high})"
+        + ("." if manifest["guarantee"] else ": an estimate, not a guarantee.")
     )
 
 
@@ -50,6 +51,16 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], manifest["correction"])
     yield "Threshold", f"abstains below a confidence of {manifest['threshold']:.4f}"
+    gate = manifest["novelty_threshold"]
+    yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({manifest['taps']} taps)"
+    if manifest["guarantee"]:
+        yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"
+    if manifest["set_coverage"]:
+        size = manifest["calibration"]["set_size"]
+        yield (
+            "Sets",
+            f"hold the true class for {percent(manifest['set_coverage'])} of inputs, with {size:.2f} classes on average",
+        )
 
 
 def _input(takes: dict[str, Any]) -> str:

@@ -32,7 +32,11 @@ compute = combined(
     click.option("--seed", type=int, help="Seeds everything that is random, except the splits. [default: 0]"),
 )
 calibration = combined(
-    click.option("--temperature", metavar="auto|grid|NUMBER", help="auto minimises NLL. [default: auto]"),
+    click.option(
+        "--temperature",
+        metavar="auto|grid|adaptive|NUMBER",
+        help="auto minimises NLL; adaptive also rises on unfamiliar inputs. [default: auto]",
+    ),
     click.option(
         "--correction",
         type=click.Choice(["auto", "none"]),
@@ -40,6 +44,12 @@ calibration = combined(
     ),
     click.option("--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."),
     click.option("--coverage", type=float, help="The share of inputs to answer. [default: 0.9]"),
+    click.option("--max-error", type=float, help="Instead of --coverage: certify this error among the answered."),
+    click.option("--delta", type=float, help="The chance that --max-error is broken. [default: 0.05]"),
+    click.option(
+        "--novelty-rate", type=float, help="The share of familiar inputs refused as novel; 0 is off. [default: 0.02]"
+    ),
+    click.option("--set-coverage", type=float, help="Add prediction sets that hold the true class this often."),
     download,
     compute,
 )

@@ -40,7 +40,7 @@ class Evaluation:
     backbone: Backbone
     data: dict[str, Any]
     sets: dict[str, ScoredSet]
-    clean: Outcomes | None  # what foreign sets are told apart from
+    clean: Outcomes | None  # what the other sets are told apart from
     bins: int
     seed: int
 
@@ -55,20 +55,20 @@ class Evaluation:
         }
 
     def _figures(self, scored: ScoredSet) -> dict[str, Any]:
-        outcomes, common = scored.outcomes, {"n": len(scored.rows), "cached": scored.scores.cached}
-        if not scored.foreign:
-            official = official_metric(self.data["name"], scored.rows, outcomes.predicted)
-            return common | outcomes.figures(self.bins) | ({"official": official} if official else {})
-        assert self.clean
-        by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
-        return common | {
-            "coverage": mean(outcomes.answered),
-            "refused": outcomes.refusals(),
-            "auroc": by_confidence,
-            "auroc_confidence": by_confidence,
-            "raw": {"mean_confidence": mean(outcomes.raw.confidence)},
-            "calibrated": {"mean_confidence": mean(outcomes.calibrated.confidence)},
-        }
+        outcomes, figures = scored.outcomes, dict[str, Any](n=len(scored.rows), cached=scored.scores.cached)
+        if scored.foreign:
+            figures |= outcomes.abstentions()
+            figures["raw"] = {"mean_confidence": mean(outcomes.raw.confidence)}
+            figures["calibrated"] = {"mean_confidence": mean(outcomes.calibrated.confidence)}
+        else:
+            figures |= outcomes.figures(self.bins)
+            if official := official_metric(self.data["name"], scored.rows, outcomes.predicted):
+                figures["official"] = official
+        if self.clean and outcomes is not self.clean:
+            by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
+            own = auroc(outcomes.novelty, self.clean.novelty) if self.file.manifest.taps else by_confidence
+            figures |= {"auroc": own, "auroc_confidence": by_confidence}
+        return figures
 
 
 def run_evaluation(
@@ -99,7 +99,7 @@ def run_evaluation(
     sets = {level: score(level, chosen.rows, level) for level in levels}
     if chosen.shifted:
         sets[SHIFTED] = score(SHIFTED, chosen.shifted)
-    clean = (sets.get(CLEAN) or score(CLEAN, chosen.rows)).outcomes if foreign else None
+    clean = (sets.get(CLEAN) or score(CLEAN, chosen.rows)).outcomes if foreign or CLEAN in sets else None
     sets |= {name: score(name, others) for name, others in foreign.items()}
     return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed)
 

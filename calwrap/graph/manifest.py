@@ -58,6 +58,8 @@ class Manifest:
     calibration: dict[str, Any] = field(default_factory=dict)  # the figures on the calibration rows
     novelty_threshold: float | None = None
     guarantee: dict[str, Any] | None = None
+    set_coverage: float | None = None
+    taps: int = 0
 
     def __post_init__(self) -> None:
         numbers = self.temperature, self.threshold, self.expected_coverage, self.novelty_threshold or 0

@@ -53,6 +53,9 @@ class RowScores:
         parts = list(parts)
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
+    def __getitem__(self, rows: np.ndarray) -> "RowScores":
+        return RowScores(*(column[rows] for column in vars(self).values()))
+
     def reliability(self, bins: int) -> Reliability:
         return Reliability.of(self.confidence, self.correct, bins)
 

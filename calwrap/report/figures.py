@@ -43,7 +43,7 @@ class Figure:
         for title, draw in self.panels:
             with _canvas(1, 1) as canvas:
                 _panel(canvas.add_subplot(), title, draw)
-                canvas.subplots_adjust(left=0.19, right=0.86, bottom=0.17, top=0.89)
+                canvas.subplots_adjust(left=0.22, right=0.87, bottom=0.17, top=0.89)
                 yield title, base64.b64encode(_saved(canvas, format="svg", metadata={"Date": None})).decode()
 
     def png(self) -> bytes:

@@ -7,7 +7,7 @@ from calwrap.report import epochs, plots
 from calwrap.report.figures import COLOURS, Figure
 from calwrap.report.pages import Section, Strips, Table, mistakes_strip, render, samples
 from calwrap.report.verdict import verdict
-from calwrap.wording import Sets, abstention_table, foreign_table, number, own_and_foreign, percent
+from calwrap.wording import Sets, abstention_table, foreign_table, guarantee_text, number, own_and_foreign, percent
 
 STAGES = {"raw": COLOURS[1], "calibrated": COLOURS[0]}
 LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])]
@@ -20,6 +20,8 @@ def model_page(name: str, document: dict[str, Any]) -> str:
         f"{len(model['classes'])} classes, temperature {model['temperature']:.3g}, threshold {model['threshold']:.3f}. "
         f"Scored on {data['name'] or 'your data'}, split “{data['split']}”, with {document['bins']} bins."
     )
+    if promise := model["guarantee"]:
+        subtitle += f" Certified for data like its calibration rows: {guarantee_text(promise)}."
     blocks = list(_blocks(own, foreign, model["threshold"]))
     blocks.append(Section("More", [_level_bars(own), samples(document["sets"])]))
     if history := document["history"]:
@@ -45,7 +47,10 @@ def reliability_figure(own: Sets) -> Figure:
 def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
     name, first = next(iter(own.items()))
     yield Table(
-        "Answers and abstentions", "What a service that obeys the abstain flag would see.", *abstention_table(own)
+        "Answers and abstentions",
+        "What a service that obeys the abstain flag would see. A row is refused as unsure or as novel. "
+        "AUROC is how well the file tells a set from T0.",
+        *abstention_table(own),
     )
     yield reliability_figure(own)
     panels = [

@@ -12,10 +12,11 @@ from calwrap.graph.names import REASONS
 from calwrap.notices import progress
 from calwrap.runtime.predictor import Predictor
 
-COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "error")
+COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
 
 
 def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    sets = outputs.get("prediction_set")
     for row, label in enumerate(outputs["label"].tolist()):
         yield {
             "label": label,
@@ -23,7 +24,8 @@ def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterat
             "confidence": float(outputs["confidence"][row]),
             "abstain": bool(outputs["abstain"][row]),
             "reason": REASONS[outputs["reason"][row]],
-        }
+            "novelty": float(outputs["novelty"][row]),
+        } | ({} if sets is None else {"prediction_set": [classes[k] for k in np.flatnonzero(sets[row])]})
 
 
 def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[dict[str, Any]]:

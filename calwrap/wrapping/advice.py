@@ -20,9 +20,9 @@ def advise(outcomes: Outcomes, classes: Sequence[str], options: Options) -> None
         warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
     if (left := outcomes.calibrated.reliability(15).ece) > WORRYING_ECE:
         warn(f"The ECE left on the calibration rows is {left:.3f}: read confidence as a ranking, not a probability.")
-    if abs(answered.mean() - options.coverage) > max(0.02, 1 / rows):
+    if not options.max_error and abs(answered.mean() - options.target_coverage) > max(0.02, 1 / rows):
         warn(
-            f"The file answers {answered.mean():.1%} of the calibration rows, not {options.coverage:.1%}: "
+            f"The file answers {answered.mean():.1%} of the calibration rows, not {options.target_coverage:.1%}: "
             "many of them share one confidence, or are refused for another reason."
         )
     counts = np.bincount(outcomes.labels, minlength=len(classes))

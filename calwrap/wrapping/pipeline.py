@@ -12,6 +12,7 @@ from calwrap import __version__
 from calwrap.calibration.threshold import clopper_pearson
 from calwrap.data import provenance
 from calwrap.data.rows import Rows
+from calwrap.data.splits import stratified
 from calwrap.files import write_atomically
 from calwrap.graph.assembly import assemble
 from calwrap.graph.head import build_head
@@ -23,7 +24,9 @@ from calwrap.runtime.outcomes import Outcomes, run_head
 from calwrap.runtime.sessions import Session
 from calwrap.wrapping.advice import advise
 from calwrap.wrapping.fitting import fit_head
+from calwrap.wrapping.gating import MOST_ROWS, Familiar
 from calwrap.wrapping.options import Options
+from calwrap.wrapping.tapping import tapped
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,21 @@ class CalibrationData:
 
 def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) -> dict[str, Any]:
     """Write the file, and return what `export --json` and `wrap --json` print."""
-    backbone = Backbone(bare.backbone, bare.takes, options.device, options.batch_size)
+    model = tapped(bare.backbone, bare.takes, data.rows)
+    backbone = Backbone(model, bare.takes, options.device, options.batch_size)
     scores = backbone.scores(data.rows, options.shift, options.seed, "Scoring the calibration rows")
     if scores.cached:
         note("The calibration rows' scores came from the cache")
-    head = fit_head(scores, data.rows.labels, options)
+
+    def training() -> Familiar:
+        assert data.training
+        rows = data.training.take(~stratified(data.training, max(0, len(data.training) - MOST_ROWS)))
+        return Familiar(backbone.scores(rows, title="Learning what is familiar"), np.arange(len(rows)), rows.labels)
+
+    fit = fit_head(scores, data.rows.labels, training if data.training else None, options)
+    head = fit.head
     graph = build_head(head)
-    outcomes = run_head(graph, scores, data.rows.labels)
+    outcomes = run_head(graph, scores, data.rows.labels)[fit.judged]
     advise(outcomes, bare.classes, options)
     manifest = Manifest(
         classes=bare.classes,
@@ -63,6 +74,10 @@ def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) ->
         correction=head.scaling.correction,
         threshold=head.threshold,
         expected_coverage=float(outcomes.answered.mean()),
+        novelty_threshold=head.novelty_threshold,
+        guarantee=fit.guarantee,
+        set_coverage=options.set_coverage,
+        taps=len(graph.graph.input) - 1,
         input=bare.takes,
         source=bare.source | {"calwrap": __version__},
         data=_record(data, backbone, options),
@@ -70,7 +85,7 @@ def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) ->
     ).to_json()
     metadata = {KEY: json.dumps(manifest), HISTORY_KEY: json.dumps(bare.history)}
     prefix = bare.takes.preprocessing if bare.takes.kind == "image" else None
-    content = assemble(bare.backbone, prefix, graph, metadata)
+    content = assemble(model, prefix, graph, metadata)
     Session(content)  # never write a file that does not load
     write_atomically(out, content)
     return {"format": 1, "path": str(out), "model": manifest, "provider": backbone.provider, "cached": scores.cached}
@@ -81,7 +96,9 @@ def _figures(outcomes: Outcomes, options: Options) -> dict[str, Any]:
     mistakes = int((outcomes.answered & ~outcomes.calibrated.correct).sum())
     method = options.temperature if isinstance(options.temperature, str) else "fixed"
     interval = clopper_pearson(mistakes, answered)
-    return {"method": method, "selective_error_interval": interval} | outcomes.figures(DEFAULT_BINS)
+    return {"method": method, "n": len(outcomes.labels), "selective_error_interval": interval} | outcomes.figures(
+        DEFAULT_BINS
+    )
 
 
 def _record(data: CalibrationData, backbone: Backbone, options: Options) -> DataRecord:

@@ -40,7 +40,10 @@ def test_predict_reports_an_unreadable_file_and_scores_the_rest(cli, photo_model
     result = cli("predict", photo_model, "=SUM(A1).png", "in", "--json", "--csv", "out.csv", fails="1 of 61 files")
     records = {each["path"]: each for each in json.loads(result.stdout)["predictions"]}
     assert set(records.pop("in/3.png")) == {"path", "error"}
-    assert all(set(each) == {"path", "label", "class", "confidence", "abstain", "reason"} for each in records.values())
+    assert all(
+        set(each) == {"novelty", "path", "label", "class", "confidence", "abstain", "reason"}
+        for each in records.values()
+    )
     assert sum(each["class"] == "b" for each in records.values()) > 50
     with Path("out.csv").open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))

@@ -1,0 +1,107 @@
+"""Finite-sample guarantees. Both hold only for inputs drawn like the calibration rows.
+
+Each takes a second part of the rows, on which nothing that it certifies may have been fitted.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr, betaincinv, expit, logit
+
+from calwrap.calibration.threshold import midway
+from calwrap.errors import CalwrapError
+
+CANDIDATES = 200
+PRIOR_ROWS = 4.0  # how firmly the smoothing starts out believing the confidence
+MOST_ROWS = 10**8
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows as the graph judges them before it has a threshold."""
+
+    confidence: np.ndarray
+    wrong: np.ndarray
+    eligible: np.ndarray  # valid, and past the novelty gate
+
+    def counts(self, thresholds: np.ndarray, mistakes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each threshold, the sum of `mistakes` over the answered rows, and their number."""
+        order = np.flatnonzero(self.eligible)[np.argsort(self.confidence[self.eligible])]
+        refused = np.searchsorted(self.confidence[order], thresholds)
+        return np.append(np.cumsum(mistakes[order][::-1])[::-1], 0)[refused], len(order) - refused
+
+
+def certify(first: Part, second: Part, max_error: float, delta: float) -> float:
+    """A threshold whose error among the answered is at most `max_error`, except with probability `delta`.
+
+    Learn then Test (Angelopoulos et al. 2021) in a fixed sequence. The first part chooses the candidates
+    and their order; the second only tests them, and testing stops at the first failure.
+    """
+    thresholds = _candidates(first)
+    expected, answered = first.counts(thresholds, _smoothed_mistakes(first))
+    # Start where a pass is likeliest. A higher threshold would answer less, so it is not worth testing.
+    start = int(np.argmax((max_error * answered - expected) / np.sqrt(answered.clip(1))))
+    sequence = thresholds[start::-1]
+    mistakes, tested = second.counts(sequence, second.wrong)
+    passed = np.logical_and.accumulate((tested > 0) & (bdtr(mistakes, tested, max_error) <= delta))
+    if not passed[0]:
+        shares, rows = (expected / len(first.wrong), answered / len(first.wrong)), len(second.wrong)
+        raise CalwrapError(_what_could_be(*shares, rows, rows + len(first.wrong), max_error, delta))
+    return float(sequence[passed.sum() - 1])
+
+
+def set_cutoff(own_probability: np.ndarray, coverage: float) -> float:
+    """Split conformal: classes at or above this probability hold the true one in `coverage` of inputs."""
+    needed = math.ceil((len(own_probability) + 1) * coverage - 1e-9)
+    if needed > len(own_probability):
+        return 0.0
+    kept = np.sort(own_probability)[-needed]
+    # A hair lower, so that rounding in another batch or runtime can only make a set larger.
+    return float(np.float32(kept * (1 - 1e-5)))
+
+
+def _candidates(first: Part) -> np.ndarray:
+    """Ascending from 0, each midway between two neighbouring scores, at even steps of coverage."""
+    scores = np.sort(first.confidence[first.eligible])
+    kept = np.unique(scores[np.arange(CANDIDATES) * len(scores) // CANDIDATES]) if len(scores) else scores
+    below = scores[np.searchsorted(scores, kept[1:]) - 1]
+    return np.array([0.0, *map(midway, below, kept[1:])])
+
+
+def _smoothed_mistakes(part: Part) -> np.ndarray:
+    """Each row's chance of being wrong, by logistic regression: steadier than a small part's own mistakes."""
+    design = np.stack([np.ones(len(part.wrong)), logit(part.confidence.astype(float).clip(1e-4, 1 - 1e-4))], 1)
+    rows, wrong, prior = design[part.eligible], part.wrong[part.eligible], np.array([0.0, -1.0])
+    weights = np.zeros(2)
+    for _ in range(20):
+        chance = expit(rows @ weights)
+        curvature = (rows.T * chance * (1 - chance)) @ rows + PRIOR_ROWS * np.eye(2)
+        weights -= np.linalg.solve(curvature, rows.T @ (chance - wrong) + PRIOR_ROWS * (weights - prior))
+    return expit(design @ weights)
+
+
+def _what_could_be(
+    wrong: np.ndarray, answered: np.ndarray, tested: int, total: int, max_error: float, delta: float
+) -> str:
+    """Advice from the first part's shares alone: a look at the second would void a later guarantee."""
+
+    def reachable(rows: float) -> float:
+        mistakes = wrong * rows + np.sqrt(wrong * rows)  # a deviation more than expected, so that it likely passes
+        return float(betaincinv(mistakes + 1, (answered * rows - mistakes).clip(1e-9), 1 - delta).min())
+
+    message = (
+        f"An error of at most {100 * max_error:g}% cannot be certified at --delta {delta:g} from these {total:,} rows, "
+        "so no file was written."
+    )
+    if (level := math.ceil(1000 * reachable(tested)) / 1000) <= max_error:
+        return message + " The tested rows were harder than the others suggested. Calibrate on more rows."
+    growth = 1.25
+    while reachable(tested * growth) > max_error and total * growth < MOST_ROWS:
+        growth *= 1.25
+    options = [f"About --max-error {level:g} could be."] if level < 0.9 else []
+    if total * growth < MOST_ROWS:
+        options.append(f"For {100 * max_error:g}%, about {float(f'{total * growth:.2g}'):,.0f} rows would be needed.")
+    else:
+        options.append("More rows would not help: even the most confident answers are wrong more often than that.")
+    return " ".join([message, *options])

@@ -1,0 +1,89 @@
+"""How far a row's inner features lie from those of familiar rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+RIDGE = 0.01  # of the mean variance, added to each diagonal
+ROWS_FOR_A_CLASS_MEAN = 10
+SMALLEST = 1e-6  # keeps the log of a distance, and a division by a length, finite
+DEEP_TAPS = 2
+ADAPTIVE_QUANTILE, ADAPTIVE_SLOPE = 0.9, 2.0
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """One tap's familiar features: one or more centres that share a covariance."""
+
+    softness: float | None  # features are compressed to x / √(|x| + softness); None scales them to length 1
+    mean: np.ndarray  # [D]
+    whitening: np.ndarray  # [D, D]
+    centres: np.ndarray  # [C, D], whitened
+
+    def log_distance(self, tap: np.ndarray) -> np.ndarray:
+        """The log of the squared Mahalanobis distance to the nearest centre."""
+        white = (_transformed(tap, self.softness) - self.mean) @ self.whitening
+        nearest = ((self.centres**2).sum(1) - 2 * white @ self.centres.T).min(1)
+        return np.log(np.maximum((white**2).sum(1) + nearest, SMALLEST))
+
+
+@dataclass(frozen=True)
+class Score:
+    """log distances · weights + offset."""
+
+    weights: np.ndarray
+    offset: float
+
+    @classmethod
+    def standardised(cls, distances: np.ndarray, taps: slice) -> "Score":
+        """The mean of these taps' standardised distances, itself with mean 0 and deviation 1 on these rows."""
+        weights = np.zeros(distances.shape[1])
+        weights[taps] = 1 / distances.std(0).clip(1e-3)[taps]
+        weights /= max((distances @ weights).std(), 1e-3)
+        return cls(weights, -float((distances @ weights).mean()))
+
+
+@dataclass(frozen=True)
+class Novelty:
+    gaussians: tuple[Gaussian, ...]
+    score: Score  # the `novelty` output
+    heat: Score | None  # an adaptive temperature is the scalar one × (1 + max(heat, 0))
+
+
+def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) -> tuple[Gaussian, ...]:
+    """One Gaussian for each early tap; for the last, one for each class where every class has the rows."""
+    by_class = np.bincount(labels, minlength=classes).min() >= ROWS_FOR_A_CLASS_MEAN
+    together = np.zeros_like(labels)
+    # Activations are skewed. Their roots are much nearer to Gaussian, which tightens the familiar range.
+    early = [_fit(tap, together, max(0.01 * float(np.abs(tap).mean()), SMALLEST)) for tap in taps[:-1]]
+    return (*early, _fit(taps[-1], labels if by_class else together, None))
+
+
+def standardise(gaussians: tuple[Gaussian, ...], distances: np.ndarray, adaptive: bool) -> Novelty:
+    """Scale the scores on the [N, taps] log distances of rows that the Gaussians were not fitted on."""
+    novelty = Novelty(gaussians, Score.standardised(distances, slice(None)), None)
+    if not adaptive:
+        return novelty
+    # Early taps react to shifts that cost no accuracy, so only the deep ones raise the temperature.
+    deep = Score.standardised(distances, slice(-DEEP_TAPS, None))
+    start = float(np.quantile(distances @ deep.weights, ADAPTIVE_QUANTILE))
+    return replace(novelty, heat=Score(ADAPTIVE_SLOPE * deep.weights, -ADAPTIVE_SLOPE * start))
+
+
+def _transformed(tap: np.ndarray, softness: float | None) -> np.ndarray:
+    if softness is None:
+        return tap / np.maximum(np.linalg.norm(tap, axis=1, keepdims=True), SMALLEST)
+    return tap / np.sqrt(np.abs(tap) + softness)
+
+
+def _fit(tap: np.ndarray, groups: np.ndarray, softness: float | None) -> Gaussian:
+    features = _transformed(tap.astype(np.float32), softness)
+    mean = features.mean(0, dtype=np.float64).astype(np.float32)
+    features -= mean
+    centres = np.stack([features[groups == group].mean(0) for group in range(groups.max() + 1)])
+    features -= centres[groups]
+    covariance = (features.T @ features).astype(np.float64) / len(features)
+    covariance += np.eye(len(covariance)) * max(RIDGE * covariance.diagonal().mean(), SMALLEST**2)
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T.astype(np.float32)
+    return Gaussian(softness, mean, whitening, centres @ whitening)
