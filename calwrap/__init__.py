@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "evaluate", "export", "metrics", "plugin", "train"]
+__all__ = ["Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
 
 if TYPE_CHECKING:
     from calwrap import metrics, plugin
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from calwrap.report.evaluate import evaluate
     from calwrap.runtime.predictor import Predictor
     from calwrap.training.train import train
+    from calwrap.wrapping.wrap import wrap
 
 _HOMES = {
     "Predictor": "runtime.predictor",
     "evaluate": "report.evaluate",
     "export": "exporting.export",
     "train": "training.train",
+    "wrap": "wrapping.wrap",
 }
 
 

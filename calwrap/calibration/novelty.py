@@ -1,15 +1,15 @@
 """How far a row's inner features lie from those of familiar rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 RIDGE = 0.01  # of the mean variance, added to each diagonal
 ROWS_FOR_A_CLASS_MEAN = 10
 SMALLEST = 1e-6  # keeps the log of a distance, and a division by a length, finite
-DEEP_TAPS = 2
-ADAPTIVE_QUANTILE, ADAPTIVE_SLOPE = 0.9, 2.0
+ADAPTIVE_START = 1.25  # deviations: about the 90% quantile of familiar rows
+EARLY_SLOPE, LAST_SLOPE = 0.125, 1.0  # early taps also react to shifts that cost no accuracy
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,14 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
-class Score:
-    """log distances · weights + offset."""
-
-    weights: np.ndarray
-    offset: float
-
-    @classmethod
-    def standardised(cls, distances: np.ndarray, taps: slice) -> "Score":
-        """The mean of these taps' standardised distances, itself with mean 0 and deviation 1 on these rows."""
-        weights = np.zeros(distances.shape[1])
-        weights[taps] = 1 / distances.std(0).clip(1e-3)[taps]
-        weights /= max((distances @ weights).std(), 1e-3)
-        return cls(weights, -float((distances @ weights).mean()))
-
-
-@dataclass(frozen=True)
 class Novelty:
+    """With z = (log distances − mean) / deviation for each tap, `novelty` is z · weights."""
+
     gaussians: tuple[Gaussian, ...]
-    score: Score  # the `novelty` output
-    heat: Score | None  # an adaptive temperature is the scalar one × (1 + max(heat, 0))
+    mean: np.ndarray
+    deviation: np.ndarray
+    weights: np.ndarray
+    slopes: np.ndarray | None  # an adaptive temperature is the scalar × (1 + max(z − ADAPTIVE_START, 0) · slopes)
 
 
 def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) -> tuple[Gaussian, ...]:
@@ -62,13 +50,11 @@ def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) 
 
 def standardise(gaussians: tuple[Gaussian, ...], distances: np.ndarray, adaptive: bool) -> Novelty:
     """Scale the scores on the [N, taps] log distances of rows that the Gaussians were not fitted on."""
-    novelty = Novelty(gaussians, Score.standardised(distances, slice(None)), None)
-    if not adaptive:
-        return novelty
-    # Early taps react to shifts that cost no accuracy, so only the deep ones raise the temperature.
-    deep = Score.standardised(distances, slice(-DEEP_TAPS, None))
-    start = float(np.quantile(distances @ deep.weights, ADAPTIVE_QUANTILE))
-    return replace(novelty, heat=Score(ADAPTIVE_SLOPE * deep.weights, -ADAPTIVE_SLOPE * start))
+    mean, deviation = distances.mean(0), distances.std(0).clip(1e-3)
+    # The taps' mean, in deviations of familiar rows. Their maximum would be set by each tap's own outliers.
+    weights = np.ones(len(gaussians)) / max(((distances - mean) / deviation).sum(1).std(), 1e-3)
+    slopes = np.array([EARLY_SLOPE] * (len(gaussians) - 1) + [LAST_SLOPE]) if adaptive else None
+    return Novelty(gaussians, mean, deviation, weights, slopes)
 
 
 def _transformed(tap: np.ndarray, softness: float | None) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from calwrap import __version__
-from calwrap.cli import doctor, evaluate, export, inspect, plugins, predict, study, train
+from calwrap.cli import doctor, evaluate, export, inspect, plugins, predict, serve, study, train, wrap
 from calwrap.cli.output import printable
 from calwrap.errors import CalwrapError
 from calwrap.notices import LOG, CalwrapWarning
@@ -64,5 +64,5 @@ def main() -> None:
     """Turn a classifier into one ONNX file that says how sure it is, and abstains when it should."""
 
 
-for _module in (train, export, evaluate, predict, inspect, study, plugins, doctor):
+for _module in (train, export, wrap, evaluate, predict, serve, inspect, study, plugins, doctor):
     main.add_command(_module.command)

@@ -46,8 +46,10 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
     source, takes = manifest["source"], manifest["input"]
     if "arch" in source:
         yield "Model", f"{source['arch']}, trained with {' + '.join(source['plugins'])}"
+    elif "output" in source:
+        yield "Model", f'your own, whose output "{source["output"]}" holds {source["scores"]}'
     yield "Classes", f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}"
-    yield "Input", _input(takes)
+    yield "Input", _input(takes, source) + ("; run it one row at a time" if takes["row_by_row"] else "")
     yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], manifest["correction"])
     yield "Threshold", f"abstains below a confidence of {manifest['threshold']:.4f}"
@@ -63,8 +65,10 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _input(takes: dict[str, Any]) -> str:
+def _input(takes: dict[str, Any], source: dict[str, Any]) -> str:
     steps = takes["preprocessing"]
+    if steps is None:
+        return "the model's own inputs" if takes["kind"] == "own" else f"scores: float32, holding {source['scores']}"
     (height, width), channels = steps["size"], len(steps["mean"])
     if takes["kind"] == "tensor":
         mean, std = (", ".join(f"{value:.4f}" for value in steps[key]) for key in ("mean", "std"))

@@ -2,16 +2,21 @@ from pathlib import Path
 
 import click
 
-import calwrap
 from calwrap.cli import options
 from calwrap.cli.describe import print_manifest
-from calwrap.cli.output import print_json
+from calwrap.cli.output import print_json, printable
 
 
 @click.command("inspect")
 @click.argument("model", type=options.PATH)
+@click.option("--triton", type=options.PATH, metavar="DIR", help="Also add the file to this Triton model repository.")
 @options.as_json
-def command(model: Path, as_json: bool) -> None:
+def command(model: Path, triton: Path | None, as_json: bool) -> None:
     """Show what a calibrated file holds."""
-    manifest = calwrap.Predictor(model, device="cpu").manifest
-    (print_json if as_json else print_manifest)(manifest)
+    from calwrap.runtime.loaded import LoadedModel
+    from calwrap.serving.triton import write_repository
+
+    loaded = LoadedModel(model, "cpu")
+    (print_json if as_json else print_manifest)(loaded.manifest.to_json())
+    if triton:
+        click.echo(f"Wrote {printable(write_repository(model, loaded, triton))}", err=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from calwrap.data import arrays
 from calwrap.data.folders import image_files
 from calwrap.data.idx import idx_files
 from calwrap.data.loading import is_named, load
@@ -36,6 +37,8 @@ def foreign_rows(name: str, allow_download: bool) -> Rows:
         if not files:
             raise CalwrapError(f"{path} has no images in it.")
         return Rows.of(FileSource(files), np.zeros(len(files)))
+    if path.suffix.lower() in arrays.SUFFIXES:
+        return arrays.from_columns(name, arrays.read_columns(path), labelled=False).split(WHOLE)
     dataset = load(name, allow_download)
     rows = dataset.split(WHOLE if WHOLE in dataset.splits else "test")
     return Rows(rows.source, rows.index, np.zeros(len(rows), np.int64))

@@ -102,6 +102,12 @@ def fit(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     return pixels[top : top + to_height, left : left + to_width]
 
 
+def normalised(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """Fitted uint8 [N, H, W, C] images as a network's float32 [N, C, H, W] input."""
+    scaled = (pixels / 255 - preprocessing.mean) / preprocessing.std
+    return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)
+
+
 def _from_array(pixels: np.ndarray, channels: int, max_pixels: int) -> np.ndarray:
     height, width, found = array_shape(pixels.shape, pixels.dtype)
     check_size(height, width, "The image", max_pixels)

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from calwrap.data import arrays, tables
 from calwrap.data.download import download
 from calwrap.data.folders import read_folders, subfolders
 from calwrap.data.idx import idx_files, read_idx_folder
 from calwrap.data.named import NAMED
+from calwrap.data.objects import from_object
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.sources import ArraySource
 from calwrap.data.torchvision_sets import fetch_torchvision, read_torchvision
@@ -31,14 +33,18 @@ def load(data: object, allow_download: bool = False) -> Dataset:
         return replace(dataset, title=name, name=name, classes=dataset.classes or NAMED[name].classes)
     if isinstance(data, str | os.PathLike):
         return read_path(Path(data))
-    raise CalwrapError(f"data must be a name or a path, not {type(data).__name__}.")
+    return from_object(data)
 
 
 def read_path(path: Path) -> Dataset:
     if not path.exists():
         raise CalwrapError(f"{path} does not exist, and is not a named set ({listing(NAMED)}).")
     if not path.is_dir():
-        raise CalwrapError(f"{path} is not a folder of images.")
+        if path.suffix.lower() in arrays.SUFFIXES:
+            return arrays.from_columns(str(path), arrays.read_columns(path))
+        if path.suffix.lower() in tables.SUFFIXES:
+            return tables.read_csv(path)
+        raise CalwrapError(f"{path} is not a folder, nor a .csv, .npz or .h5 file.")
     if name := wilds_set_at(path):
         return read_wilds(name, path)
     return read_idx_folder(path) if idx_files(path, "images") else read_folders(path)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,13 +12,14 @@ from calwrap.data.sources import Source
 from calwrap.errors import CalwrapError, listing
 
 WHOLE = "all"  # the only split of data that came with none
+MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     source: Source
     index: np.ndarray  # ascending row numbers in the source
-    labels: np.ndarray  # int64, one for each of `index`; −1 where there is no label
+    labels: np.ndarray  # int64, one for each of `index`
     groups: np.ndarray | None = None  # a name for each row, where an official metric needs one
 
     @classmethod
@@ -67,6 +68,7 @@ class Dataset:
     splits: dict[str, Rows]
     classes: tuple[str, ...] | None  # None where labels are bare numbers
     name: str | None = None  # set for a named set only: unlike a path, it may go into an exported file
+    names_columns: bool = False  # the rows are scores, and `classes` are the names of their columns
 
     def split(self, name: str) -> Rows:
         if name not in self.splits:
@@ -74,31 +76,16 @@ class Dataset:
         return self.splits[name]
 
     def class_names(self) -> tuple[str, ...]:
+        """The classes of a model that is trained on this data."""
         if self.classes is not None:
             return self.classes
-        return tuple(map(str, range(1 + max(int(rows.labels.max()) for rows in self.splits.values()))))
-
-    def matched(self, rows: Rows, known: Sequence[str]) -> Rows:
-        """The rows, labelled by position in a model's classes. Names match by name; bare numbers stay."""
-        if self.classes is None:
-            beyond = np.flatnonzero(rows.labels >= len(known))
-            if len(beyond):
+        for rows in self.splits.values():
+            if (beyond := (rows.labels < 0) | (rows.labels >= MAX_CLASSES)).any():
                 raise CalwrapError(
-                    f"{self.title}, {rows.source.name(rows.index[beyond[0]])}: the label is "
-                    f"{rows.labels[beyond[0]]}, but the model's {len(known)} classes run from 0 to {len(known) - 1}."
+                    f"{self.title}, {rows.source.name(rows.index[beyond.argmax()])}: the label is "
+                    f"{rows.labels[beyond.argmax()]}, but classes run from 0 to at most {MAX_CLASSES - 1:,}."
                 )
-            return rows
-        # Folders called 0, 1, 2 stand for positions, unless the model's own class names are numbers.
-        numbered = {} if any(map(str.isdecimal, known)) else {str(k): k for k in range(len(known))}
-        positions = numbered | {name: k for k, name in enumerate(known)}
-        mapping = np.array([positions.get(name, -1) for name in self.classes])
-        labels = mapping[rows.labels]
-        if (labels < 0).any():
-            raise CalwrapError(
-                f'{self.title} has a class "{self.classes[rows.labels[labels.argmin()]]}" that the model does '
-                f"not know (it knows: {listing(known)}). Remove or rename it, or pass it as --ood."
-            )
-        return replace(rows, labels=labels)
+        return tuple(map(str, range(1 + max(int(rows.labels.max()) for rows in self.splits.values()))))
 
 
 def class_order(names: set[str]) -> tuple[str, ...]:

@@ -13,7 +13,8 @@ from calwrap.data.images import Shape, array_shape, check_size, decode, verify
 from calwrap.errors import CalwrapError, listing
 from calwrap.notices import progress
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**23
+SCORE_NAMES = ("scores", "logits", "probabilities", "probs")
 
 
 def row_hash(content: bytes | memoryview) -> int:
@@ -39,6 +40,14 @@ class Source(ABC):
 
     def name(self, row: int) -> str:
         return f"row {row}"
+
+    @property
+    def has_images(self) -> bool:
+        """Whether the rows are raw images, and not arrays that are ready for a model."""
+        return not self.columns or ("images" in self.columns and self.columns["images"].dtype.kind == "u")
+
+    def score_column(self) -> str | None:
+        return next((name for name in SCORE_NAMES if name in self.columns), None)
 
 
 class FileSource(Source):
@@ -67,8 +76,11 @@ class FileSource(Source):
 class ArraySource(Source):
     """Columns of equal length: NumPy arrays or HDF5 datasets. Images are the column `images`."""
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
-        self.columns = columns
+    def __init__(self, columns: Mapping[str, Any], names: Sequence[str] = ()) -> None:
+        self.columns, self._names = columns, names
+
+    def name(self, row: int) -> str:
+        return self._names[row] if self._names else super().name(row)
 
     def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:
         (shape,) = self.shapes(index)
@@ -89,7 +101,8 @@ class ArraySource(Source):
         total = np.zeros(len(index), np.uint64)
         for name in sorted(self.columns):
             column = self.columns[name]
-            layout = row_hash(f"{name} {column.dtype.kind} {column.shape[1:]}".encode())
+            role = "scores" if name in SCORE_NAMES else name
+            layout = row_hash(f"{role} {column.dtype.kind} {column.shape[1:]}".encode())
             contents = (_content(row) for block in blocks(column, index) for row in block)
             total = total * np.uint64(3) + (np.fromiter(map(row_hash, contents), np.uint64) ^ np.uint64(layout))
         return total

@@ -1,5 +1,6 @@
 """Cut the splits that a data set lacks. A cut depends on the labels alone, never on --seed."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -29,12 +30,23 @@ def with_splits(dataset: Dataset, val_share: float | None = None) -> Dataset:
     return replace(dataset, splits=splits | {"train": train})
 
 
+def as_trained(dataset: Dataset, trained_on: str | None, val_share: float | None) -> Dataset:
+    """The splits to calibrate and evaluate on. Data with none stays whole, unless the model was trained on it."""
+    if "train" in dataset.splits or dataset.name:
+        return with_splits(dataset, val_share)
+    if WHOLE in dataset.splits and trained_on:
+        with contextlib.suppress(CalwrapError):  # too few rows to cut, so not the training data
+            if (cut := with_splits(dataset, val_share)).split("train").fingerprint == trained_on:
+                return cut
+    return dataset
+
+
 def stratified(rows: Rows, count: int) -> np.ndarray:
     """A mask of `count` rows, with each class in proportion, that never takes a class's last row."""
     random = np.random.RandomState(0)  # the one NumPy stream that is promised never to change
     order = np.lexsort((random.permutation(len(rows)), rows.labels))
     labels = rows.labels[order]
-    sizes = np.bincount(labels)[labels]
+    sizes = np.searchsorted(labels, labels, "right") - np.searchsorted(labels, labels)
     ranks = np.arange(len(rows)) - np.searchsorted(labels, labels)
     spare = np.flatnonzero(ranks < sizes - 1)
     turns = np.lexsort((random.permutation(len(spare)), (ranks[spare] + 0.5) / sizes[spare]))

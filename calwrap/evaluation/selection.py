@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from calwrap.data import provenance
+from calwrap.data.classes import matched
 from calwrap.data.loading import load
 from calwrap.data.rows import WHOLE, Rows
-from calwrap.data.splits import with_splits
+from calwrap.data.scores import check_scores
+from calwrap.data.splits import as_trained, with_splits
 from calwrap.errors import CalwrapError
 from calwrap.graph.manifest import Manifest
 
@@ -24,17 +26,17 @@ def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> 
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
     dataset = load(record.name if data is None else data, download)
-    if split not in dataset.splits and {WHOLE, "train"} & set(dataset.splits):
-        if split or WHOLE not in dataset.splits or dataset.name:
-            dataset = with_splits(dataset, record.val_share)
-        elif "train" in record.fingerprints and len(dataset.split(WHOLE)) >= 3 * len(dataset.class_names()):
-            cut = with_splits(dataset, record.val_share)
-            dataset = cut if cut.split("train").fingerprint == record.fingerprints["train"] else dataset
+    if split is None:
+        dataset = as_trained(dataset, record.fingerprints.get("train"), record.val_share)
+    elif split != WHOLE and {WHOLE, "train"} & set(dataset.splits):
+        dataset = with_splits(dataset, record.val_share)
     name = split or (next(iter(dataset.splits)) if len(dataset.splits) == 1 else "test")
     shifted = None
     if not split and (unshifted := [each for each in ("id_test", "id_val") if each in dataset.splits]):
-        name, shifted = unshifted[0], dataset.matched(dataset.split("test"), manifest.classes)
-    rows = dataset.matched(dataset.split(name), manifest.classes)
+        name, shifted = unshifted[0], matched(dataset, dataset.split("test"), manifest.classes)
+    rows = matched(dataset, dataset.split(name), manifest.classes)
+    if manifest.input.kind == "scores":
+        check_scores(dataset.title, rows, manifest.source.get("scores"))
     if not split and provenance.was_fitted_on(rows, record.fingerprints, record.sketch):
         raise CalwrapError(
             f"{dataset.title} holds rows that this file was trained or calibrated on, so its figures would "

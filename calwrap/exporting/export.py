@@ -1,77 +1,96 @@
-"""`calwrap export`: a checkpoint becomes a calibrated file."""
+"""`calwrap export`: a checkpoint, or any torch module, becomes a calibrated file."""
 
+import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
+from calwrap.data.classes import read_classes
+from calwrap.data.images import normalised
 from calwrap.data.loading import is_named, load
-from calwrap.data.rows import WHOLE
-from calwrap.data.splits import with_splits
+from calwrap.data.rows import Rows
 from calwrap.errors import CalwrapError, check_choice
-from calwrap.exporting.tracing import check_parity, trace, traced_once
+from calwrap.exporting.modules import Scorer, from_module
+from calwrap.exporting.tracing import PARITY_ROWS, check_parity, trace, traced_once
 from calwrap.files import PathLike, sha256, writable_file
 from calwrap.graph import names
+from calwrap.graph.edits import rename
 from calwrap.graph.manifest import Input
-from calwrap.notices import warn
 from calwrap.runtime.backbone import Backbone
 from calwrap.training.checkpoint import Checkpoint
+from calwrap.wrapping.inputs import ImageOptions
 from calwrap.wrapping.options import Options
-from calwrap.wrapping.pipeline import Bare, CalibrationData, calibrate
-
-PARITY_ROWS = 16
+from calwrap.wrapping.pipeline import Bare, calibrate
+from calwrap.wrapping.reading import KINDS
+from calwrap.wrapping.selection import CalibrationData, calibration_data
 
 
 def export(
-    model: PathLike, *, data: Any = None, input: str = "image", out: PathLike | None = None, **options: Any
+    model: PathLike | torch.nn.Module,
+    *,
+    data: Any = None,
+    input: str = "image",
+    out: PathLike | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Write a checkpoint as a calibrated ONNX file. Returns what `calwrap export --json` prints.
+    """Write a checkpoint or a module as a calibrated ONNX file. Returns what `calwrap export --json` prints.
 
-    `options` are the command's calibration options, such as `temperature="auto"` and `coverage=0.9`.
+    `options` are the command's calibration options, such as `temperature="auto"` and `coverage=0.9`. A module
+    needs `data`, and also takes `wrap`'s `classes`, `size`, `resize`, `interpolation`, `mean`, `std` and `scores`.
     """
-    chosen = Options.of(**options)
     check_choice("--input", input, ("image", "tensor"))
-    path = Path(model)
+    if isinstance(model, torch.nn.Module):
+        return _export_module(model, data, input, writable_file(out or "model.onnx", data), options)
+    if not isinstance(model, str | os.PathLike):
+        raise CalwrapError(f"export takes a checkpoint's path or a torch.nn.Module, not {type(model).__name__}.")
+    chosen, path = Options.of(**options), Path(model)
     checkpoint = Checkpoint.load(path)
     target = writable_file(out or path.with_suffix(".onnx"), path, data)
-    calibration = _calibration_data(checkpoint, data, chosen.download)
-    network, digest = checkpoint.network(), sha256(path)
-    graph = traced_once(digest, lambda: trace(network, torch.zeros(1, *checkpoint.architecture.shape)))
+    rows = _validation_rows(checkpoint, data, chosen.download)
+    return calibrate(_from_checkpoint(checkpoint, sha256(path), input, rows.rows, chosen), rows, chosen, target)
 
-    takes, preprocessing = Input(input, checkpoint.preprocessing), checkpoint.preprocessing
-    backbone = Backbone(graph, takes, chosen.device, chosen.batch_size)
-    feeds = backbone.feeds(calibration.rows.sample(PARITY_ROWS))
-    normalised = (feeds[names.PIXELS] / 255 - preprocessing.mean) / preprocessing.std
-    inputs = torch.from_numpy(normalised.astype(np.float32)).permute(0, 3, 1, 2).contiguous()
-    check_parity(network, inputs, backbone.run(feeds)[names.LOGITS])
 
+def _export_module(module: torch.nn.Module, data: Any, kind: str, out: Path, options: dict[str, Any]) -> dict[str, Any]:
+    images = ImageOptions(**{name: options.pop(name, None) for name in vars(ImageOptions())})
+    classes, scores = options.pop("classes", None), options.pop("scores", "auto")
+    check_choice("scores", scores, KINDS)
+    chosen = Options.of(**options)
+    if data is None:
+        raise CalwrapError("Pass data=: labelled rows that the module was not trained on.")
+    dataset = load(data, chosen.download)
+    bare = from_module(module, dataset, images, None if classes is None else read_classes(classes), scores, kind)
+    return calibrate(bare, calibration_data(dataset, bare.classes), chosen, out)
+
+
+def _from_checkpoint(checkpoint: Checkpoint, digest: str, kind: str, rows: Rows, options: Options) -> Bare:
+    network, takes = Scorer(checkpoint.network(), []).eval(), Input(kind, checkpoint.preprocessing)
+    graph = traced_once(digest, lambda: trace(network, {names.TENSOR: torch.zeros(1, *checkpoint.architecture.shape)}))
+    rename(graph.graph, {graph.graph.output[0].name: names.LOGITS})
+    backbone = Backbone(graph, takes, options.device, options.batch_size)
+    pixels = backbone.pixels(rows.sample(PARITY_ROWS))
+    with torch.no_grad():
+        expected = network([torch.from_numpy(normalised(pixels, checkpoint.preprocessing))])
+    check_parity(expected, backbone.run({names.PIXELS: pixels})[names.LOGITS])
     settings = checkpoint.settings
-    source: dict[str, Any] = {"kind": "checkpoint", "sha256": digest, "arch": settings.arch, "plugins": settings.plugin}
-    source |= {"recipe": settings.recipe, "epochs": len(checkpoint.history), "seed": settings.seed}
-    return calibrate(Bare(graph, takes, checkpoint.classes, source, checkpoint.history), calibration, chosen, target)
+    source = {"kind": "checkpoint", "sha256": digest, "arch": settings.arch, "plugins": settings.plugin}
+    run = {"recipe": settings.recipe, "epochs": len(checkpoint.history), "seed": settings.seed}
+    return Bare(graph, takes, checkpoint.classes, {**source, **run}, checkpoint.history)
 
 
-def _calibration_data(checkpoint: Checkpoint, data: Any, download: bool) -> CalibrationData:
-    """The remembered validation split or, given other data, its `val` split or all of it."""
-    remembered = checkpoint.settings.data
+def _validation_rows(checkpoint: Checkpoint, data: Any, download: bool) -> CalibrationData:
+    remembered, trained_on = checkpoint.settings.data, checkpoint.fingerprints["train"]
     if data is None and not is_named(remembered) and not Path(remembered).exists():
         raise CalwrapError(f"The training data is no longer at {remembered}. Say where it is with --data.")
     dataset = load(remembered if data is None else data, download)
-    cut = with_splits(dataset, checkpoint.val_share) if {WHOLE, "train"} & set(dataset.splits) else dataset
-    trained_on = "train" in cut.splits and cut.split("train").fingerprint == checkpoint.fingerprints["train"]
-    if WHOLE in dataset.splits and data is not None and not trained_on and not dataset.name:
-        split, cut = WHOLE, dataset
-    else:
-        split = "val"
-    rows = cut.matched(cut.split(split), checkpoint.classes)
-    if data is None and "val" not in dataset.splits and not trained_on:
+    chosen = calibration_data(dataset, checkpoint.classes, trained_on, checkpoint.val_share)
+    if (
+        data is None
+        and "val" not in dataset.splits
+        and not (chosen.training and chosen.training.fingerprint == trained_on)
+    ):
         raise CalwrapError(
             f"{dataset.title} has changed since training, so its validation rows can no longer be told from its "
             "training rows. Train again, or pass --data with images that the model was not trained on."
         )
-    if rows.fingerprint == checkpoint.fingerprints["train"]:
-        warn(f"{dataset.title} is what the model was trained on, so the file will be overconfident on new images.")
-    training = cut.matched(cut.split("train"), checkpoint.classes) if trained_on else None
-    earlier = {"train": checkpoint.fingerprints["train"]}
-    return CalibrationData(dataset.name, split, rows, training, checkpoint.val_share, earlier)
+    return chosen

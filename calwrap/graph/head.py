@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from calwrap.calibration.correction import LOG_FLOOR, Scaling
 from calwrap.calibration.logits import FLOOR
-from calwrap.calibration.novelty import SMALLEST, Gaussian, Novelty, Score
+from calwrap.calibration.novelty import ADAPTIVE_START, SMALLEST, Gaussian, Novelty
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 
@@ -39,9 +39,11 @@ def build_head(head: Head) -> onnx.ModelProto:
         columns = [_log_distance(add, tap.name, each) for tap, each in zip(taps, gaussians, strict=True)]
         distances = add("Concat", *columns, axis=1)
         distances = add("Where", add("Less", distances, FARTHEST), distances, FARTHEST)
-        novelty = _score(add, distances, head.novelty.score)
-        if head.novelty.heat:
-            scores = _heated(add, scores, _score(add, distances, head.novelty.heat), label, head.scaling)
+        z = add("Div", add("Sub", distances, head.novelty.mean), head.novelty.deviation)
+        novelty = add("MatMul", z, head.novelty.weights[:, None])
+        if head.novelty.slopes is not None:
+            heat = add("MatMul", add("Relu", add("Sub", z, ADAPTIVE_START)), head.novelty.slopes[:, None])
+            scores = _heated(add, scores, heat, label, head.scaling)
     else:
         novelty = add("Cast", add("Less", label, 0), to=TensorProto.FLOAT)
     probabilities = add("Softmax", add("Identity", scores, out=names.CALIBRATED), out="probabilities", axis=1)
@@ -102,12 +104,8 @@ def _log_distance(add: Builder, tap: str, gaussian: Gaussian) -> str:
     return add("Log", add("Where", add("Less", squared, SMALLEST), SMALLEST, squared))
 
 
-def _score(add: Builder, distances: str, score: Score) -> str:
-    return add("Add", add("MatMul", distances, score.weights[:, None]), score.offset)
-
-
 def _heated(add: Builder, scores: str, heat: str, label: str, scaling: Scaling) -> str:
-    heated = add("Div", scores, add("Add", add("Relu", heat), 1.0))
+    heated = add("Div", scores, add("Add", heat, 1.0))
     if scaling.weights is None:
         return heated
     # A correction may rank `label` below another class, and then a higher temperature would raise its confidence.

@@ -5,10 +5,15 @@ import onnx
 from onnx import TensorProto
 
 from calwrap.graph import names
-from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.builder import Builder, dimensions, tensor
 from calwrap.preprocessing import Preprocessing
 
 MODES = {"bilinear": "linear", "bicubic": "cubic"}
+
+
+def channels_last(value: onnx.ValueInfoProto) -> bool:
+    shape = dimensions(value)
+    return shape[1] not in (1, 3) and shape[3] in (1, 3)
 
 
 def _resize_and_crop(add: Builder, preprocessing: Preprocessing) -> str:
@@ -40,18 +45,22 @@ def _resize_and_crop(add: Builder, preprocessing: Preprocessing) -> str:
 def _normalise(add: Builder, planes: str, preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> None:
     mean, std = (255 * np.reshape(values, (-1, 1, 1)) for values in (preprocessing.mean, preprocessing.std))
     result = add("Mul", add("Sub", add("Cast", planes, to=TensorProto.FLOAT), mean), 1 / std)
+    if channels_last(target):
+        result = add("Transpose", result, perm=[0, 2, 3, 1])
+    if target.type.tensor_type.elem_type in (TensorProto.UINT8, TensorProto.INT8):
+        result = add("Round", result)
     add("Cast", result, out=target.name, to=target.type.tensor_type.elem_type)
 
 
-def _images(name: str, preprocessing: Preprocessing) -> onnx.ValueInfoProto:
-    return tensor(name, np.uint8, ["N", "height", "width", preprocessing.channels])
+def _images(name: str, preprocessing: Preprocessing, batch: int | None = None) -> onnx.ValueInfoProto:
+    return tensor(name, np.uint8, [batch or "N", "height", "width", preprocessing.channels])
 
 
 def prefix(preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> onnx.ModelProto:
     """`image` → the backbone's input."""
     add = Builder(names.PREFIX)
     _normalise(add, _resize_and_crop(add, preprocessing), preprocessing, target)
-    return add.model([_images(names.IMAGE, preprocessing)], [target])
+    return add.model([_images(names.IMAGE, preprocessing, dimensions(target)[0])], [target])
 
 
 def resizing_half(preprocessing: Preprocessing) -> onnx.ModelProto:

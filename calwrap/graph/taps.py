@@ -14,7 +14,7 @@ from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.edits import reads
 
 MOST_TAPS, MOST_WIDTH = 5, 2048
-MOST_DETAIL = 512  # a tap grows to this width at most by adding deviations and quadrants: its cost is the square
+MOST_DETAIL = 512  # deviations join the means only up to this width, since a tap costs its width squared
 CONVOLUTIONS = {"Conv", "FusedConv", "QLinearConv", "ConvInteger"}
 LAYERS = {*CONVOLUTIONS, "Gemm", "FusedGemm", "QGemm", "MatMul", "QLinearMatMul", "MatMulInteger", "MatMulNBits"}
 LAYERS |= {"DynamicQuantizeMatMul", "LSTM", "GRU"}
@@ -71,12 +71,10 @@ def candidates(graph: onnx.GraphProto) -> list[Cut]:
     return [cut for cut in found if cut.depth in {depths[at] for at in spread}]
 
 
-def add_taps(
-    model: onnx.ModelProto, among: Sequence[Cut], shapes: Mapping[str, tuple[int, ...]], fixed_size: bool
-) -> None:
+def add_taps(model: onnx.ModelProto, among: Sequence[Cut], shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Afterwards the model also puts out a pooled float32 [N, width] for each depth that has a usable cut.
 
-    `shapes` holds each usable cut's shape on real rows; with `fixed_size`, on any rows. No other output changes.
+    `shapes` holds each usable cut's shape on real rows. No other output changes.
     """
     add, by_depth = Builder(names.TAP), defaultdict(list)
     for cut in among:
@@ -89,16 +87,15 @@ def add_taps(
         last = number == len(by_depth) - 1
         cut = max(reversed(options), key=lambda each: not last and bool(_layout(each, shapes[each.name])[0]))
         shape = shapes[cut.name]
-        axes, channels = _layout(cut, shape)
-        values, width = add("Cast", cut.name, to=TensorProto.FLOAT), channels
+        axes, width = _layout(cut, shape)
+        values = add("Cast", cut.name, to=TensorProto.FLOAT)
         if axes:
             weights = mask if mask and axes == [1] and shapes.get(mask) == shape[:2] else None
-            parts = [_pooled(add, values, axes, weights)]
-            if not last and 2 * channels <= MOST_DETAIL:
-                parts, width = [*parts, _deviation(add, values, parts[0], axes, weights)], 2 * channels
-            if not last and 5 * channels <= MOST_DETAIL and fixed_size and axes == [2, 3] and min(shape[2:]) > 1:
-                parts[0], width = _quadrants(add, values, shape[2:]), 5 * channels
-            values = add("Concat", *parts, axis=1)
+            mean = _pooled(add, values, axes, weights)
+            if last or 2 * width > MOST_DETAIL:
+                values = mean
+            else:
+                values, width = add("Concat", mean, _deviation(add, values, mean, axes, weights), axis=1), 2 * width
         add("Flatten", values, out=f"{names.TAP}{number}")
         model.graph.output.append(tensor(f"{names.TAP}{number}", np.float32, ["N", width]))
     model.graph.node.extend(add.nodes)
@@ -109,12 +106,6 @@ def _deviation(add: Builder, values: str, mean: str, axes: list[int], mask: str 
     # The extra thousandth keeps a flat channel away from 0, where the root would magnify rounding.
     squares = add("Mul", _pooled(add, add("Mul", values, values), axes, mask), 1.001)
     return add("Sqrt", add("Max", add("Sub", squares, add("Mul", mean, mean)), 0.0))
-
-
-def _quadrants(add: Builder, values: str, size: tuple[int, ...]) -> str:
-    """Each channel's mean in the four quarters of a map, which shows a moved or turned image."""
-    kernel, strides = [side - side // 2 for side in size], [side // 2 for side in size]
-    return add("Flatten", add("AveragePool", values, kernel_shape=kernel, strides=strides))
 
 
 def _layout(cut: Cut, shape: tuple[int, ...]) -> tuple[list[int], int]:

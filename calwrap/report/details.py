@@ -76,7 +76,7 @@ def _mistakes(evaluation: Evaluation, scored: ScoredSet) -> list[dict[str, Any]]
 
 def _picture(evaluation: Evaluation, scored: ScoredSet, row: int) -> str | None:
     """The row as the model saw it, as a PNG in base64."""
-    if not evaluation.backbone.takes.preprocessing:
+    if not evaluation.backbone.takes_pixels(scored.rows):
         return None
     pixels = evaluation.backbone.pixels(scored.rows.take(slice(row, row + 1)))
     image = to_pillow(shift_images(pixels, scored.shift, evaluation.seed, [int(row)])[0])

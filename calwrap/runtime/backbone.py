@@ -2,28 +2,30 @@
 
 import functools
 import hashlib
-from collections import deque
+import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, shift_images
-from calwrap.errors import check_count
+from calwrap.errors import CalwrapError, check_count
 from calwrap.graph import names
 from calwrap.graph.assembly import digest, joined
+from calwrap.graph.builder import dimensions
 from calwrap.graph.manifest import Input
 from calwrap.graph.prefix import normalising_half, resizing_half
 from calwrap.notices import progress
 from calwrap.runtime import cache
+from calwrap.runtime.arrays import Port, array_feeds
+from calwrap.runtime.prefetch import prefetched
 from calwrap.runtime.sessions import CPU, CUDA, PROVIDER_OPTIONS, Session, check_device, cuda_problem
 
 BATCH_PIXELS = 2**19  # the default batch holds about this many, which keeps feature maps near the CPU's cache
-PREFETCH = 2
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,25 @@ class Backbone:
     def __init__(self, model: onnx.ModelProto, takes: Input, device: str, batch_size: int | None) -> None:
         check_device(device)
         self.model, self.takes, self._device = model, takes, device
-        size = takes.preprocessing.size if takes.preprocessing else (32, 32)
+        declared = math.prod(size or 128 for size in dimensions(model.graph.input[0])[1:]) if model.graph.input else 1
+        size = takes.preprocessing.size if takes.preprocessing else (declared, 1 if takes.kind == "scores" else 32)
         self.batch_size = max(8, min(512, BATCH_PIXELS // (size[0] * size[1]))) if batch_size is None else batch_size
         check_count("--batch-size", self.batch_size, 1)
-        self._digest = digest(model)
+        self._sessions: dict[bool, Session] = {}
 
     @functools.cached_property
-    def _session(self) -> Session:
-        preprocessing = self.takes.preprocessing
-        first = normalising_half(preprocessing, self.model.graph.input[0]) if preprocessing else None
-        return Session(joined(first, self.model, None).SerializeToString(), self._device)
+    def _digest(self) -> str:
+        return digest(self.model)
+
+    def _session(self, from_pixels: bool) -> Session:
+        if from_pixels not in self._sessions:
+            model = joined(self._normaliser(), self.model, None) if from_pixels else self.model
+            self._sessions[from_pixels] = Session(model.SerializeToString(), self._device)
+        return self._sessions[from_pixels]
+
+    def _normaliser(self) -> onnx.ModelProto:
+        assert self.takes.preprocessing
+        return normalising_half(self.takes.preprocessing, self.model.graph.input[0])
 
     @functools.cached_property
     def _resizer(self) -> Session:
@@ -58,7 +69,8 @@ class Backbone:
     @property
     def provider(self) -> str:
         """Only a session can tell whether CUDA loads. Where it cannot, a cached run opens no session."""
-        return CPU if self._device == "cpu" or cuda_problem() else self._session.provider
+        on_cpu = self._device == "cpu" or cuda_problem()
+        return CPU if on_cpu else self._session(self.takes.preprocessing is not None).provider
 
     def pixels(self, rows: Rows) -> np.ndarray:
         """The rows' images, resized and cropped by the file's own operators, as uint8 [N, H, W, C]."""
@@ -76,11 +88,32 @@ class Backbone:
         each = (rows.source.images(row, preprocessing.channels)[0] for row in rows.index[:, None])
         return np.concatenate([fitted(image[None]) for image in each])
 
+    def takes_pixels(self, rows: Rows) -> bool:
+        """If not, the rows are arrays for the backbone's own inputs."""
+        return self.takes.preprocessing is not None and rows.source.has_images
+
     def feeds(self, rows: Rows, shift: str = CLEAN, seed: int = 0, start: int = 0) -> dict[str, np.ndarray]:
-        return {names.PIXELS: shift_images(self.pixels(rows), shift, seed, range(start, start + len(rows)))}
+        if self.takes_pixels(rows):
+            return {names.PIXELS: shift_images(self.pixels(rows), shift, seed, range(start, start + len(rows)))}
+        if shift != CLEAN:
+            raise CalwrapError(f"--shift {shift} alters raw images, so it needs a file and data that are raw images.")
+        if self.takes.kind == "image" and "images" in rows.source.columns:
+            rows.check_images()  # they are not uint8, and this says so
+        ports = [
+            Port(value.name, helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type), dimensions(value))
+            for value in self.model.graph.input
+        ]
+        return array_feeds(ports, rows.source.columns, rows.index)
+
+    def graph_feeds(self, rows: Rows) -> dict[str, np.ndarray]:
+        """What the model's own inputs receive."""
+        feeds = self.feeds(rows)
+        if names.PIXELS not in feeds:
+            return feeds
+        return Session(self._normaliser().SerializeToString()).run(feeds, step=1)
 
     def run(self, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self._session.run(feeds, self.takes.row_by_row)
+        return self._session(names.PIXELS in feeds).run(feeds, 1 if self.takes.row_by_row else None)
 
     def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
         provider = self.provider
@@ -95,7 +128,7 @@ class Backbone:
         entry = cache.read_entry(path, len(rows))
         cached = entry is not None
         if entry is None:
-            if self.takes.preprocessing:
+            if self.takes_pixels(rows):
                 rows.check_images()
             batches = progress(self._outputs(rows, shift, seed), title, -(-len(rows) // self.batch_size))
             entry = cache.write_entry(path, len(rows), batches)
@@ -103,17 +136,11 @@ class Backbone:
         return Scores(logits, taps, cached)
 
     def _outputs(self, rows: Rows, shift: str, seed: int) -> Iterator[dict[str, np.ndarray]]:
-        """Decode and shift the next batches in other threads, while this one is on the device."""
-        with ThreadPoolExecutor(PREFETCH) as pool:
-            batches, ahead = rows.batches(self.batch_size), deque[Any]()
-            while True:
-                for start, batch in batches:
-                    ahead.append(pool.submit(self.feeds, batch, shift, seed, start))
-                    if len(ahead) > PREFETCH:
-                        break
-                if not ahead:
-                    return
-                yield {_column(name): values for name, values in self.run(ahead.popleft().result()).items()}
+        def prepare(batch: tuple[int, Rows]) -> dict[str, np.ndarray]:
+            return self.feeds(batch[1], shift, seed, batch[0])
+
+        for feeds in prefetched(prepare, rows.batches(self.batch_size), 2 if self.provider == CPU else 8):
+            yield {_column(name): values for name, values in self.run(feeds).items()}
 
 
 def _column(output: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from calwrap.data.arrays import SUFFIXES as ARRAY_SUFFIXES
 from calwrap.data.folders import image_files
 from calwrap.errors import CalwrapError
 from calwrap.graph.names import REASONS
@@ -30,21 +31,27 @@ def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterat
 
 def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[dict[str, Any]]:
     """A record for each file, and for each image in each folder. One that cannot be read has an `error`."""
-    files = []
+    found, images = [], []
     for path in paths:
-        found = image_files(path) if path.is_dir() else [path]
-        if not found:
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            answers = records(predictor.predict(path), predictor.classes)
+            found += [{"path": f"{path}[{row}]"} | record for row, record in enumerate(answers)]
+        elif files := image_files(path) if path.is_dir() else [path]:
+            images += files
+        else:
             raise CalwrapError(f"{path} has no images in it.")
-        files += found
+    batches = [images[start : start + 256] for start in range(0, len(images), 256)]
+    return found + [
+        record for batch in progress(batches, "Predicting", len(batches)) for record in _answers(predictor, batch)
+    ]
 
-    def answer(batch: list[Path]) -> list[dict[str, Any]]:
-        try:
-            answers = records(predictor.predict(batch), predictor.classes)
-            return [{"path": str(path)} | record for path, record in zip(batch, answers, strict=True)]
-        except CalwrapError as error:
-            if len(batch) == 1:
-                return [{"path": str(batch[0]), "error": str(error)}]
-        return answer(batch[: len(batch) // 2]) + answer(batch[len(batch) // 2 :])
 
-    batches = [files[start : start + 256] for start in range(0, len(files), 256)]
-    return [record for batch in progress(batches, "Predicting", len(batches)) for record in answer(batch)]
+def _answers(predictor: Predictor, batch: list[Path]) -> list[dict[str, Any]]:
+    """A batch that fails is halved until the files at fault stand alone."""
+    try:
+        answers = records(predictor.predict(batch), predictor.classes)
+        return [{"path": str(path)} | record for path, record in zip(batch, answers, strict=True)]
+    except CalwrapError as error:
+        if len(batch) == 1:
+            return [{"path": str(batch[0]), "error": str(error)}]
+    return _answers(predictor, batch[: len(batch) // 2]) + _answers(predictor, batch[len(batch) // 2 :])

@@ -1,21 +1,26 @@
 """Run a calibrated file from Python, with nothing but ONNX Runtime, NumPy and Pillow."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from calwrap.data.images import ImageLike, decode, fit
+from calwrap.data import arrays
+from calwrap.data.images import ImageLike
+from calwrap.data.objects import as_array
+from calwrap.data.rows import WHOLE
 from calwrap.errors import CalwrapError, check_count
 from calwrap.files import PathLike, existing_file
-from calwrap.graph import names
-from calwrap.graph.manifest import Manifest
-from calwrap.runtime.sessions import Session, stacked
+from calwrap.runtime.arrays import array_feeds
+from calwrap.runtime.loaded import Arrays, LoadedModel
+from calwrap.runtime.prefetch import prefetched
+from calwrap.runtime.sessions import stacked
 
-DEFAULT_BATCH = 32
+DEFAULT_BATCH = 64
+HELD_BYTES = 2**25  # of decoded images, before they are run whatever their number
 
 
 class Predictor:
@@ -24,55 +29,69 @@ class Predictor:
     def __init__(self, path: PathLike, *, device: str = "auto", batch_size: int | None = None) -> None:
         self._batch_size = DEFAULT_BATCH if batch_size is None else batch_size
         check_count("--batch-size", self._batch_size, 1)
-        self._session = Session(existing_file(path), device)
-        self._manifest = Manifest.from_metadata(self._session.metadata, path)
+        self._model = LoadedModel(path, device)
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names, in the order of `label`."""
-        return self._manifest.classes
+        return self._model.manifest.classes
 
     @property
     def manifest(self) -> dict[str, Any]:
         """What `calwrap inspect --json` prints."""
-        return self._manifest.to_json()
+        return self._model.manifest.to_json()
 
     @property
     def provider(self) -> str:
         """The ONNX Runtime provider that is really in use."""
-        return self._session.provider
+        return self._model.session.provider
 
-    def predict(self, images: ImageLike | Iterable[ImageLike]) -> dict[str, np.ndarray]:
-        """Arrays named as the graph's outputs, with a row for each image.
+    def predict(self, images: Any) -> dict[str, np.ndarray]:
+        """Arrays named as the graph's outputs, with a row for each input.
 
         Images are paths, encoded bytes, Pillow images or uint8 arrays, of any sizes. An array is one image
-        if it is [H, W] or [H, W, 1, 3 or 4], and a batch otherwise.
+        if it is [H, W] or [H, W, 1, 3 or 4], and a batch otherwise. A file that keeps its model's own inputs
+        takes a dict of arrays by input name, one array if it has one input, or the path of an .npz or .h5.
         """
-        listed = _listed(images)
-        if not listed:
+        columns = self._columns(images)
+        batches = self._image_batches(_listed(images)) if columns is None else self._array_batches(columns)
+        return stacked([outputs for batch in batches for outputs in self._model.run(batch, self._batch_size)])
+
+    def _columns(self, given: Any) -> Mapping[str, Any] | None:
+        """The named arrays, or None if this is images."""
+        if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in arrays.SUFFIXES:
+            return arrays.read_columns(existing_file(given))
+        if isinstance(given, Mapping):
+            return {name: as_array(column) for name, column in given.items()}
+        kind, name = self._model.manifest.input.kind, self._model.inputs[0].name
+        if kind == "tensor" and hasattr(given, "dtype") and as_array(given).dtype.kind == "f":
+            return {name: as_array(given)}
+        first = given[0] if isinstance(given, list) and given else None
+        encoded = isinstance(given, str) or any(
+            isinstance(each, os.PathLike | bytes | Image.Image) for each in (given, first)
+        )
+        return {name: as_array(given)} if kind in ("own", "scores") and not encoded else None
+
+    def _array_batches(self, columns: Mapping[str, Any]) -> Iterator[list[Arrays]]:
+        rows = arrays.from_columns("The input", columns, labelled=False).split(WHOLE)
+        for _, batch in rows.batches(self._batch_size):
+            if self._model.manifest.input.preprocessing and "images" in rows.source.columns:
+                yield [self._model.image_feeds(image) for image in rows.source.columns["images"][batch.index]]
+            else:
+                yield [array_feeds(self._model.inputs, rows.source.columns, batch.index)]
+
+    def _image_batches(self, images: list[ImageLike]) -> Iterator[list[Arrays]]:
+        if not images:
             raise CalwrapError("There are no images to predict.")
-        batches = (listed[at : at + self._batch_size] for at in range(0, len(listed), self._batch_size))
-        return stacked([self._answer([self._prepare(image) for image in batch]) for batch in batches])
-
-    def _prepare(self, image: ImageLike) -> np.ndarray:
-        takes = self._manifest.input
-        assert takes.preprocessing
-        pixels = decode(image, takes.preprocessing.channels)
-        if takes.kind == "image":
-            return pixels
-        scaled = fit(pixels, takes.preprocessing) / 255
-        return ((scaled - takes.preprocessing.mean) / takes.preprocessing.std).transpose(2, 0, 1).astype(np.float32)
-
-    def _answer(self, prepared: list[np.ndarray]) -> dict[str, np.ndarray]:
-        """Only images of one shape can share a run."""
-        alike = defaultdict(list)
-        for position, array in enumerate(prepared):
-            alike[array.shape].append(position)
-        name = names.IMAGE if self._manifest.input.kind == "image" else names.TENSOR
-        groups = (np.stack([prepared[position] for position in group]) for group in alike.values())
-        outputs = stacked([self._session.run({name: group}, self._manifest.input.row_by_row) for group in groups])
-        order = np.argsort(np.concatenate(list(alike.values())))
-        return {output: values[order] for output, values in outputs.items()}
+        batch, held = list[Arrays](), 0
+        # On a CPU the model already has every core. Beside a GPU, decoding runs ahead in other threads.
+        for feeds in prefetched(self._model.image_feeds, images, 0 if self._model.session.on_cpu else self._batch_size):
+            batch.append(feeds)
+            held += sum(each.nbytes for each in feeds.values())
+            if len(batch) == self._batch_size or held > HELD_BYTES:
+                yield batch
+                batch, held = [], 0
+        yield batch
 
 
 def _listed(images: Any) -> list[ImageLike]:

@@ -84,10 +84,15 @@ class Session:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._output_names = [output.name for output in self.outputs]
 
-    def run(self, feeds: Mapping[str, np.ndarray], row_by_row: bool = False) -> dict[str, np.ndarray]:
-        if row_by_row:
-            rows = range(len(next(iter(feeds.values()))))
-            return stacked([self.run({name: value[at : at + 1] for name, value in feeds.items()}) for at in rows])
+    @property
+    def on_cpu(self) -> bool:
+        return self.provider == CPU
+
+    def run(self, feeds: Mapping[str, np.ndarray], step: int | None = None) -> dict[str, np.ndarray]:
+        """With `step`, only that many rows at a time."""
+        if step:
+            starts = range(0, len(next(iter(feeds.values()))), step)
+            return stacked([self.run({name: rows[at : at + step] for name, rows in feeds.items()}) for at in starts])
         try:
             return dict(zip(self._output_names, self._session.run(None, feeds), strict=True))
         except Exception as error:

@@ -1,6 +1,7 @@
 """The networks that --arch names."""
 
 import contextlib
+import functools
 import sys
 from dataclasses import dataclass
 
@@ -67,6 +68,26 @@ def check_fits(network: nn.Module, architecture: Architecture) -> None:
             f"{architecture.name} cannot take images of {width}×{height} pixels ({cause(error)}). "
             "Pass a --size that it can take, such as 224."
         ) from error
+
+
+def skip_padding(network: nn.Module) -> None:
+    """Have 3×3 convolutions of a single pixel use their centre weights alone, which gives the same result.
+
+    An ImageNet network on 32-pixel images ends in such maps, where a CPU spends half its time on the padding.
+    """
+
+    def forward(layer: nn.Conv2d, images: torch.Tensor) -> torch.Tensor:
+        if images.shape[2:] != (1, 1):
+            return nn.Conv2d.forward(layer, images)
+        return nn.functional.linear(images.flatten(1), layer.weight[:, :, 1, 1], layer.bias)[:, :, None, None]
+
+    plain = (3, 3), (1, 1), (1, 1), 1, "zeros"
+    for each in network.modules():
+        if (
+            type(each) is nn.Conv2d
+            and (each.kernel_size, each.padding, each.dilation, each.groups, each.padding_mode) == plain
+        ):
+            each.forward = functools.partial(forward, each)  # type: ignore[method-assign]
 
 
 def small_cnn(architecture: Architecture) -> nn.Module:

@@ -1,6 +1,7 @@
 """`calwrap train`: from settings to a finished checkpoint, one saved epoch at a time."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,6 +50,8 @@ def train(
     A setting left at None takes its default (`ce` on `digits`, `small-cnn`, the `quick` recipe, seed 0)
     or, with `resume`, the value that the interrupted run had.
     """
+    if not isinstance(data, str | os.PathLike | None):
+        raise CalwrapError("train takes data by name or path, so that its checkpoint can find it again.")
     out = writable_file(out, data)
     check_choice("--device", device, ("auto", "cpu", "cuda"))
     plugins = choose([plugin] if isinstance(plugin, str | Plugin) else plugin) if plugin else None

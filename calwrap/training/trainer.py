@@ -12,6 +12,7 @@ from calwrap.metrics.scoring import RowScores, mean
 from calwrap.notices import progress
 from calwrap.plugin.contract import Context
 from calwrap.preprocessing import Preprocessing
+from calwrap.training.architectures import skip_padding
 from calwrap.training.augment import augment
 from calwrap.training.feeds import Feed
 from calwrap.training.recipes import Recipe
@@ -50,6 +51,8 @@ class Trainer:
     ) -> None:
         self.device, self.recipe, self.seed = prior.device, recipe, seed
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.device.type == "cpu":
+            skip_padding(network)
         self.optimizer = recipe.make_optimizer(network.parameters())
         self.generator = torch.Generator(self.device).manual_seed(seed)
         context = Context(prior, self.device, self.generator)

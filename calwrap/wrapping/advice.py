@@ -12,10 +12,17 @@ from calwrap.wrapping.options import Options
 
 WORRYING_ECE = 0.05
 FEW_ROWS = 100
+NEAR_CHANCE = 0.15  # of the way from chance to perfect
 
 
 def advise(outcomes: Outcomes, classes: Sequence[str], options: Options) -> None:
     rows, answered = len(outcomes.labels), outcomes.answered
+    accuracy, chance = outcomes.raw.correct.mean(), 1 / len(classes)
+    if accuracy < chance + NEAR_CHANCE * (1 - chance):
+        warn(
+            f"Accuracy is {accuracy:.1%}, near or below chance. Check the class order (--classes), the normalisation "
+            "(--mean, --std) and the channel order (images are fed as RGB), or train for longer."
+        )
     if rows < FEW_ROWS:
         warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
     if (left := outcomes.calibrated.reliability(15).ece) > WORRYING_ECE:

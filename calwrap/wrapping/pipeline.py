@@ -11,7 +11,6 @@ import onnx
 from calwrap import __version__
 from calwrap.calibration.threshold import clopper_pearson
 from calwrap.data import provenance
-from calwrap.data.rows import Rows
 from calwrap.data.splits import stratified
 from calwrap.files import write_atomically
 from calwrap.graph.assembly import assemble
@@ -26,6 +25,7 @@ from calwrap.wrapping.advice import advise
 from calwrap.wrapping.fitting import fit_head
 from calwrap.wrapping.gating import MOST_ROWS, Familiar
 from calwrap.wrapping.options import Options
+from calwrap.wrapping.selection import CalibrationData
 from calwrap.wrapping.tapping import tapped
 
 
@@ -38,16 +38,6 @@ class Bare:
     classes: tuple[str, ...]
     source: dict[str, Any]
     history: list[dict[str, Any]] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class CalibrationData:
-    name: str | None
-    split: str
-    rows: Rows
-    training: Rows | None = None  # what the model was trained on, if that is at hand
-    val_share: float | None = None
-    earlier: dict[str, str] = field(default_factory=dict)  # fingerprints of rows that earlier steps fitted on
 
 
 def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) -> dict[str, Any]:
@@ -103,10 +93,10 @@ def _figures(outcomes: Outcomes, options: Options) -> dict[str, Any]:
 
 def _record(data: CalibrationData, backbone: Backbone, options: Options) -> DataRecord:
     fitted = {data.split: data.rows} | ({"train": data.training} if data.training else {})
-    fingerprints = data.earlier | {name: rows.fingerprint for name, rows in fitted.items()}
+    fingerprints = {name: rows.fingerprint for name, rows in fitted.items()} | data.earlier
     mean = std = None
     sketch = ""
-    if backbone.takes.preprocessing:
+    if backbone.takes_pixels(data.rows):
         # Rows of scores or of a table repeat by chance, so only for images does a partial overlap mean anything.
         sketch = provenance.sketch(fitted.values())
         height, width = backbone.takes.preprocessing.size

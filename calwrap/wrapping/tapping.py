@@ -5,7 +5,6 @@ import copy
 import onnx
 
 from calwrap.data.rows import Rows
-from calwrap.graph.builder import dimensions
 from calwrap.graph.edits import set_items
 from calwrap.graph.manifest import Input
 from calwrap.graph.taps import add_taps, candidates
@@ -26,6 +25,5 @@ def tapped(model: onnx.ModelProto, takes: Input, rows: Rows) -> onnx.ModelProto:
     found = feeds | backbone.run(feeds)
     shapes = {name: each.shape for name, each in found.items() if getattr(each, "shape", ())[:1] == (len(sample),)}
     model = copy.deepcopy(model)
-    fixed = takes.preprocessing is not None or all(all(dimensions(each)[1:]) for each in model.graph.input)
-    add_taps(model, among, shapes, fixed)
+    add_taps(model, among, shapes)
     return model

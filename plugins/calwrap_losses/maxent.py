@@ -1,5 +1,6 @@
 """What the two MaxEnt losses share: focal loss plus a constraint on a moment of the class index."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -11,6 +12,8 @@ from scipy.special import logsumexp
 
 from calwrap.plugin import Context, Loss, LossFunction
 from calwrap_losses.focal import focal
+
+MANY = 30  # classes
 
 
 def local_multipliers(f: np.ndarray, g: float) -> np.ndarray:
@@ -56,6 +59,12 @@ class MaxEnt(Loss):
 
     def build(self, context: Context) -> LossFunction:
         k = torch.arange(len(context.prior), dtype=torch.float32, device=context.device)
+        if self.form == "global" and self.weight > 2 * (advised := (10 / len(k)) ** self.power) and len(k) > MANY:
+            warnings.warn(
+                f"{self.name}'s constraint grows with the number of classes, and at 100 it cost much accuracy. "
+                f"For these {len(k)}, use {self.name}:weight={advised:.2g}.",
+                stacklevel=2,
+            )
         form = self.local_constraint if self.form == "local" else self.global_constraint
         constraint = form(k, context.prior)
 

@@ -1,0 +1,93 @@
+"""Class names: reading a list of them, and matching a data set's to a model's."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calwrap.data.folders import class_name
+from calwrap.data.rows import Dataset, Rows
+from calwrap.data.sources import ArraySource
+from calwrap.data.tables import read_text
+from calwrap.errors import CalwrapError, listing
+from calwrap.notices import note
+
+
+def read_classes(given: Any) -> tuple[str, ...]:
+    """From a list, names with commas between them, or a file with a name on each line."""
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
+        given = read_text(Path(given)).splitlines()
+    elif isinstance(given, str):
+        if "," not in given:
+            raise CalwrapError(f'--classes "{given}" is neither a file nor names with commas between them.')
+        given = given.split(",")
+    classes = tuple(filter(None, (class_name(str(name)) for name in given)))
+    if len(classes) < 2:
+        raise CalwrapError("--classes needs two or more names; in a file, one on each line.")
+    return classes
+
+
+def classes_for(dataset: Dataset, count: int) -> tuple[str, ...]:
+    """Names for a model of this many classes that brought none."""
+    positions = tuple(map(str, range(count)))
+    if dataset.classes is None or (set(dataset.classes) <= set(positions) and not dataset.names_columns):
+        return positions
+    if len(dataset.classes) != count:
+        raise CalwrapError(
+            f"The model has {count} classes and {dataset.title} has {len(dataset.classes)} "
+            f"({listing(dataset.classes, 6)}). List the model's classes, in its order, with --classes."
+        )
+    note(f"Taking the model's classes to be in this order: {listing(dataset.classes)}. If not, pass --classes.")
+    return dataset.classes
+
+
+def matched(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
+    """The rows, labelled by position in a model's classes."""
+    values, inverse = np.unique(rows.labels, return_inverse=True)
+    if dataset.classes is None and not set(map(str, values)) <= set(known):  # bare numbers are positions
+        if (beyond := (rows.labels < 0) | (rows.labels >= len(known))).any():
+            raise CalwrapError(
+                f"{dataset.title}, {rows.source.name(rows.index[beyond.argmax()])}: the label is "
+                f"{rows.labels[beyond.argmax()]}, but the model's {len(known)} classes run from 0 to {len(known) - 1}."
+            )
+        return rows
+    names = [str(value) if dataset.classes is None else dataset.classes[value] for value in values]
+    if dataset.classes == tuple(known):
+        return rows
+    rows = replace(rows, labels=np.array(_positions(dataset, names, known))[inverse])
+    if not dataset.names_columns or dataset.classes is None:
+        return rows
+    name, order = str(rows.source.score_column()), np.argsort(_positions(dataset, dataset.classes, known))
+    return replace(rows, source=ArraySource({name: np.asarray(rows.source.columns[name])[:, order]}))
+
+
+def _positions(dataset: Dataset, names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """By exact name; failing that in any letter case, or by the first of a name's synonyms."""
+    spellings = [list(known), [each.casefold() for each in known], [each.split(",")[0].casefold() for each in known]]
+    tables = [(Counter(words), {word: k for k, word in enumerate(words)}) for words in spellings]
+    positions = []
+    for name in names:
+        keys = name, name.casefold(), name.casefold()
+        found = [table[key] for key, (counts, table) in zip(keys, tables, strict=True) if counts[key] == 1]
+        # Folders called 0, 1, 2 stand for positions, unless the model's own class names are numbers.
+        if (
+            not found
+            and name.isdecimal()
+            and len(name) < 10
+            and int(name) < len(known)
+            and not any(map(str.isdecimal, known))
+        ):
+            found = [int(name)]
+        if not found and name in known:
+            raise CalwrapError(f'The model has two classes called "{name}". Tell them apart with --classes.')
+        if not found:
+            raise CalwrapError(
+                f'{dataset.title} has a class "{name}" that the model does not know (it knows: {listing(known)}). '
+                "Remove or rename it, or pass it as --ood."
+            )
+        positions.append(found[0])
+    return positions

@@ -1,0 +1,1 @@
+"""Serving calibrated files: an HTTP server, and repositories for Triton."""

@@ -1,0 +1,165 @@
+"""The HTTP routes."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from calwrap import __version__
+from calwrap.errors import CalwrapError, listing
+from calwrap.runtime.loaded import LoadedModel
+from calwrap.runtime.predictions import records
+from calwrap.serving import protocol
+from calwrap.serving.admission import Admission
+from calwrap.serving.batching import Batcher
+from calwrap.serving.limits import Limits, Refusal
+from calwrap.serving.monitoring import Monitor
+from calwrap.serving.uploads import decode_uploads, read_uploads
+
+Handler = Callable[[Request], Awaitable[Response]]
+INLINE_BYTES = 2**16  # a smaller body is parsed sooner than it could be handed to a thread
+PAGE_POLICY = (
+    "default-src 'none'; img-src blob: data:; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
+)
+
+
+def as_json(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json.dumps(document), status, headers, "application/json")
+
+
+class Service:
+    def __init__(self, models: Mapping[str, LoadedModel], limits: Limits, token: str | None, batch_size: int) -> None:
+        self.models, self.limits = models, limits
+        self.admission, self.monitor, self._decoders = Admission(limits, token), Monitor(), ThreadPoolExecutor(4)
+        self._batchers = {
+            name: Batcher(model, batch_size, self.monitor.watch(name, model.manifest)) for name, model in models.items()
+        }
+
+    def _name(self, request: Request) -> str:
+        name = request.path_params.get("name")
+        if name is None and len(self.models) > 1:
+            raise CalwrapError(f"This server has several models ({listing(self.models)}). Use /models/NAME/predict.")
+        name = name or next(iter(self.models))
+        if name not in self.models or request.path_params.get("version", "1") != "1":
+            raise Refusal(404, f"There is no such model. This server has version 1 of: {listing(self.models)}.")
+        return name
+
+    def guarded(self, handler: Handler) -> Handler:
+        async def handle(request: Request) -> Response:
+            self.admission.check_token(request)
+            return await handler(request)
+
+        return handle
+
+    def queued(self, handler: Callable[[Request, str, bytes], Awaitable[Response]]) -> Handler:
+        async def handle(request: Request) -> Response:
+            name, started, status = self._name(request), time.perf_counter(), 500
+            try:
+                with self.admission.place():
+                    response = await handler(request, name, await self.admission.body(request))
+                status = response.status_code
+                return response
+            except CalwrapError as error:
+                status = _status(error)
+                raise
+            finally:
+                self.monitor.request(name, status, time.perf_counter() - started)
+
+        return self.guarded(handle)
+
+    async def _offloaded(self, is_small: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+        return (
+            function(*arguments) if is_small else await asyncio.wrap_future(self._decoders.submit(function, *arguments))
+        )
+
+    async def infer(self, request: Request, name: str, body: bytes) -> Response:
+        model, length = self.models[name], request.headers.get(protocol.LENGTH_HEADER)
+        ports, images = (model.inputs, model.outputs), model.manifest.input.kind == "image"
+        parsed = await self._offloaded(
+            len(body) < INLINE_BYTES, protocol.read_request, body, length, *ports, self.limits, images
+        )
+        (outputs,) = await self._batchers[name].answer([parsed.feeds])
+        content, head = await self._offloaded(
+            outputs["logits"].size < 2**12, protocol.write_response, name, parsed, outputs
+        )
+        if head is None:
+            return Response(content, media_type="application/json")
+        return Response(content, 200, {protocol.LENGTH_HEADER: str(head)}, "application/octet-stream")
+
+    async def predict(self, request: Request, name: str, body: bytes) -> Response:
+        model, uploads = self.models[name], await read_uploads(request.headers, body, self.limits)
+        decoded = await self._offloaded(False, decode_uploads, model, uploads, self.limits)
+        readable = [each for each in decoded if not isinstance(each, CalwrapError)]
+        answers = iter(await self._batchers[name].answer(readable) if readable else ())
+        predictions = [
+            {"path": path}
+            | (
+                {"error": str(each)}
+                if isinstance(each, CalwrapError)
+                else next(records(next(answers), model.manifest.classes))
+            )
+            for (path, _), each in zip(uploads, decoded, strict=True)
+        ]
+        document = {"format": 1, "predictions": predictions}
+        return as_json(document) if readable else as_json(document | {"error": str(decoded[0])}, 400)
+
+    async def metadata(self, request: Request) -> Response:
+        name = self._name(request)
+        ports = {
+            "inputs": protocol.described(self.models[name].inputs),
+            "outputs": protocol.described(self.models[name].outputs),
+        }
+        return as_json({"name": name, "versions": ["1"], "platform": "onnxruntime_onnx"} | ports)
+
+    async def model_ready(self, request: Request) -> Response:
+        return as_json({"name": self._name(request), "ready": True})
+
+    async def manifests(self, request: Request) -> Response:
+        return as_json({"format": 1, "models": {name: model.manifest.to_json() for name, model in self.models.items()}})
+
+    async def metrics(self, request: Request) -> Response:
+        return Response(generate_latest(self.monitor.registry), headers={"content-type": CONTENT_TYPE_LATEST})
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
+    page = (files("calwrap.serving") / "page.html").read_bytes()
+    about = {"name": "calwrap", "version": __version__, "extensions": ["binary_tensor_data"]}
+    for base in "/v2/models/{name}", "/v2/models/{name}/versions/{version}":
+        app.add_route(f"{base}/infer", service.queued(service.infer), ["POST"])
+        app.add_route(f"{base}/ready", service.guarded(service.model_ready))
+        app.add_route(base, service.guarded(service.metadata))
+    for path in "/predict", "/models/{name}/predict":
+        app.add_route(path, service.queued(service.predict), ["POST"])
+    app.add_route("/models", service.guarded(service.manifests))
+    app.add_route("/metrics", service.guarded(service.metrics))
+    app.add_route("/v2", service.guarded(_fixed(as_json(about))))
+    app.add_route("/v2/health/live", _fixed(as_json({"live": True})))
+    app.add_route("/v2/health/ready", _fixed(as_json({"ready": True})))
+    app.add_route("/", _fixed(Response(page, 200, {"content-security-policy": PAGE_POLICY}, "text/html")))
+    app.add_exception_handler(CalwrapError, _refuse)
+    app.add_exception_handler(HTTPException, _refuse)
+    return app
+
+
+def _fixed(response: Response) -> Handler:
+    async def handle(request: Request) -> Response:
+        return response
+
+    return handle
+
+
+def _status(error: Exception) -> int:
+    return error.status if isinstance(error, Refusal) else getattr(error, "status_code", 400)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(_status(error))
+    return as_json({"error": getattr(error, "detail", str(error))}, _status(error), headers)

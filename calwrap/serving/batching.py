@@ -1,0 +1,50 @@
+"""Run concurrent requests together. Nothing waits for a batch to fill: one is whatever arrived during the last."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from calwrap.errors import CalwrapError
+from calwrap.runtime.loaded import Arrays, LoadedModel
+
+Job = Sequence[Arrays]  # one request's batches
+
+
+class Batcher:
+    """Used from the event loop alone."""
+
+    def __init__(self, model: LoadedModel, batch_size: int, observe: Callable[[list[Arrays]], None]) -> None:
+        self._model, self._batch_size, self._observe = model, batch_size, observe
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting: list[tuple[Job, asyncio.Future[list[Arrays]]]] = []
+        self._draining: asyncio.Task[None] | None = None
+
+    async def answer(self, job: Job) -> list[Arrays]:
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append((job, future))
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        return await future
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            taken, self._waiting = self._waiting, []
+            results = await asyncio.wrap_future(self._thread.submit(self._run, [job for job, _ in taken]))
+            for (_, future), result in zip(taken, results, strict=True):
+                if future.done():  # its client has gone
+                    continue
+                if isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
+
+    def _run(self, jobs: list[Job]) -> list[list[Arrays] | Exception]:
+        try:
+            outputs = self._model.run([feeds for job in jobs for feeds in job], self._batch_size)
+            self._observe(outputs)
+        except Exception as error:
+            if len(jobs) > 1 and isinstance(error, CalwrapError):  # one request's input must not fail its neighbours
+                return [self._run([job])[0] for job in jobs]
+            return [error] * len(jobs)
+        remaining = iter(outputs)
+        return [[next(remaining) for _ in job] for job in jobs]

@@ -1,0 +1,41 @@
+"""Write a file as an entry of a Triton model repository."""
+
+import json
+from pathlib import Path
+
+from calwrap.errors import CalwrapError
+from calwrap.files import write_atomically
+from calwrap.runtime.arrays import Port
+from calwrap.runtime.loaded import LoadedModel
+from calwrap.serving.protocol import datatype
+
+MAX_BATCH = 64
+
+
+def write_repository(path: Path, model: LoadedModel, repository: Path) -> Path:
+    folder = repository / path.stem
+    if not path.stem.strip("."):
+        raise CalwrapError(f"{path} needs a name: it becomes the model's name in Triton.")
+    write_atomically(folder / "1" / "model.onnx", path.read_bytes())
+    write_atomically(folder / "config.pbtxt", config(path.stem, model))
+    return folder
+
+
+def config(name: str, model: LoadedModel) -> str:
+    # Triton batches only where every tensor has a free first dimension, which it then leaves out of `dims`.
+    batched = all(port.shape and port.shape[0] is None for port in (*model.inputs, *model.outputs))
+    most = (1 if model.manifest.input.row_by_row else MAX_BATCH) * batched
+    lines = [f"name: {_quoted(name)}", 'backend: "onnxruntime"', f"max_batch_size: {most}"]
+    for role, ports in ("input", model.inputs), ("output", model.outputs):
+        lines += [f"{role} {{ {_tensor(port, batched)} }}" for port in ports]
+    return "\n".join([*lines, *(["dynamic_batching {}"] if most > 1 else []), ""])
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _tensor(port: Port, batched: bool) -> str:
+    sizes = [size or -1 for size in port.shape[batched:]]
+    shape = f"dims: {sizes}" if sizes else "dims: [1] reshape { shape: [] }"
+    return f"name: {_quoted(port.name)} data_type: TYPE_{datatype(port.dtype).replace('BYTES', 'STRING')} {shape}"

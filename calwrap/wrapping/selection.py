@@ -1,0 +1,47 @@
+"""Which rows a file is calibrated on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from calwrap.data.classes import matched
+from calwrap.data.rows import WHOLE, Dataset, Rows
+from calwrap.data.splits import as_trained
+from calwrap.errors import CalwrapError
+from calwrap.notices import warn
+
+
+@dataclass(frozen=True)
+class CalibrationData:
+    name: str | None
+    split: str
+    rows: Rows
+    training: Rows | None = None  # what the model was trained on, if that is at hand
+    val_share: float | None = None
+    earlier: dict[str, str] = field(default_factory=dict)  # the fingerprint of the training rows, if it is known
+
+
+def any_rows(dataset: Dataset) -> Rows:
+    """Rows to try a model on."""
+    return next(dataset.splits[name] for name in ("val", "train", *dataset.splits) if name in dataset.splits)
+
+
+def calibration_data(
+    dataset: Dataset, classes: Sequence[str], trained_on: str | None = None, val_share: float | None = None
+) -> CalibrationData:
+    """The `val` split, or all of data that has no splits. `trained_on` is the training rows' fingerprint."""
+    cut = as_trained(dataset, trained_on, val_share)
+    if not {WHOLE, "val"} & set(cut.splits):
+        raise CalwrapError(
+            f"{dataset.title} has only a test split. Calibrate on other rows, or name its folder itself."
+        )
+    split, training = WHOLE if WHOLE in cut.splits else "val", cut.splits.get("train")
+    rows = matched(cut, cut.split(split), classes)
+    if rows.fingerprint == trained_on:
+        warn(f"{dataset.title} is what the model was trained on, so the file will be overconfident on new rows.")
+    elif training and "val" not in dataset.splits and training.fingerprint != trained_on:
+        warn(
+            f"{dataset.title} has no val split, so one was cut from train. If the model was trained on those rows, "
+            "the file will be overconfident: calibrate on rows that it has not seen."
+        )
+    earlier = {"train": trained_on} if trained_on else {}
+    return CalibrationData(dataset.name, split, rows, training and matched(cut, training, classes), val_share, earlier)

@@ -1,0 +1,146 @@
+"""`calwrap wrap`: someone's ONNX model, an earlier calwrap file, or bare scores become a calibrated file."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from calwrap.data.classes import classes_for, read_classes
+from calwrap.data.loading import load
+from calwrap.data.rows import Dataset
+from calwrap.data.scores import check_scores
+from calwrap.data.sources import read_rows
+from calwrap.errors import CalwrapError, check_choice
+from calwrap.files import PathLike, sha256, writable_file
+from calwrap.graph import endings, names
+from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.edits import prune, rename
+from calwrap.graph.manifest import KEY, Input
+from calwrap.graph.upgrade import drop_weight_inputs
+from calwrap.notices import note
+from calwrap.runtime.model_file import CalibratedFile, metadata, read_model
+from calwrap.wrapping.inputs import ImageOptions
+from calwrap.wrapping.options import Options
+from calwrap.wrapping.pipeline import Bare, calibrate
+from calwrap.wrapping.reading import KINDS, is_log_probabilities, read_values
+from calwrap.wrapping.selection import any_rows, calibration_data
+from calwrap.wrapping.sources import adapt
+
+
+def wrap(
+    model: PathLike | None = None,
+    *,
+    data: Any = None,
+    classes: Any = None,
+    size: Any = None,
+    resize: Any = None,
+    interpolation: str | None = None,
+    mean: Any = None,
+    std: Any = None,
+    source_output: str | None = None,
+    scores: str = "auto",
+    out: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Calibrate an ONNX classifier or, with no model, the scores in `data`. Returns what `--json` prints.
+
+    `options` are the command's calibration options, such as `temperature="auto"` and `coverage=0.9`.
+    """
+    chosen, images = Options.of(**options), ImageOptions(size, resize, interpolation, mean, std)
+    check_choice("--scores", scores, KINDS)
+    named = None if classes is None else read_classes(classes)
+    graph = None if model is None else read_model(Path(model))
+    earlier = CalibratedFile.of(graph, str(model)) if graph and KEY in metadata(graph) else None
+    data = earlier.manifest.data.name if earlier and data is None else data
+    if data is None:
+        raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
+    origin = Path(model or (data if isinstance(data, str | os.PathLike) else "scores"))
+    target = writable_file(out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data)
+    dataset = load(data, chosen.download)
+    if earlier:
+        if earlier.manifest.input.kind == "scores":
+            check_scores(dataset.title, any_rows(dataset), earlier.manifest.source["scores"])
+        bare, record = _unwrapped(earlier, images, named), earlier.manifest.data
+        rows = calibration_data(dataset, bare.classes, record.fingerprints.get("train"), record.val_share)
+        return calibrate(bare, rows, chosen, target)
+    if graph is None:
+        bare = _from_scores(dataset, images, named, scores)
+    else:
+        bare = from_graph(
+            graph, dataset, images, named, source_output, scores, {"kind": "onnx", "sha256": sha256(origin)}
+        )
+    return calibrate(bare, calibration_data(dataset, bare.classes), chosen, target)
+
+
+def from_graph(
+    graph: onnx.ModelProto,
+    dataset: Dataset,
+    images: ImageOptions,
+    classes: tuple[str, ...] | None,
+    output: str | None,
+    scores: str,
+    source: dict[str, Any],
+) -> Bare:
+    drop_weight_inputs(graph)
+    classes = classes or endings.class_labels(graph.graph)
+    likely = len(classes or dataset.classes or ()) or int(any_rows(dataset).labels.max()) + 1
+    adapted = adapt(graph, images.for_graph(graph.graph), any_rows(dataset), output, scores, likely)
+    source = source | {"output": adapted.output, "scores": adapted.reading.kind}
+    count = max(adapted.reading.width, 2)
+    return Bare(adapted.backbone, adapted.takes, _counted(classes or classes_for(dataset, count), count), source)
+
+
+def _counted(classes: tuple[str, ...], count: int) -> tuple[str, ...]:
+    if len(classes) != count:
+        raise CalwrapError(f"There are {len(classes)} class names, but the scores are of {count} classes.")
+    return classes
+
+
+def _from_scores(dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None, told: str) -> Bare:
+    rows = any_rows(dataset)
+    name = rows.source.score_column()
+    if name is None or images != ImageOptions():
+        raise CalwrapError(
+            f'Give a model to wrap. Without one, {dataset.title} must hold "logits" or "probabilities", and the '
+            "options for images do not apply."
+        )
+    improbable, column = check_scores(dataset.title, rows), rows.source.columns[name]
+    width = int(np.prod(column.shape[1:]))
+    seem_so = name.startswith("prob") or (width > 1 and improbable.mean() < 0.1)
+    if improbable.any() and (told == "probabilities" or (told == "auto" and seem_so)):
+        raise CalwrapError(
+            f"{dataset.title}, {rows.source.name(rows.index[improbable.argmax()])}: these scores are not probabilities, "
+            "which lie in [0, 1] and sum to 1. Mend the row or, if they are all logits, pass --scores logits."
+        )
+    logs = is_log_probabilities(read_rows(column, rows.index[:100]).reshape(-1, width))
+    reading = read_values(names.SCORES, width, float(improbable.mean()), told, logs)
+    note(f"Reading the scores as {reading}")
+    graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
+    endings.end_in_logits(graph, names.SCORES, width, reading.probabilities)
+    count = max(width, 2)
+    return Bare(
+        graph,
+        Input("scores"),
+        _counted(classes or classes_for(dataset, count), count),
+        {"kind": "scores", "scores": reading.kind},
+    )
+
+
+def _unwrapped(file: CalibratedFile, images: ImageOptions, classes: tuple[str, ...] | None) -> Bare:
+    note("This is a calwrap file, so its head is replaced")
+    endings.expose(file.backbone, [names.LOGITS])
+    prune(file.backbone.graph)
+    manifest, steps = file.manifest, images.for_graph(file.backbone.graph)
+    takes = replace(manifest.input, kind="image", preprocessing=steps) if steps else manifest.input
+    if steps:
+        rename(file.backbone.graph, {names.IMAGE: f"source/{names.IMAGE}"})
+    return Bare(
+        file.backbone,
+        takes,
+        _counted(classes or manifest.classes, len(manifest.classes)),
+        manifest.source,
+        file.history,
+    )
