@@ -13,7 +13,7 @@ demo: $(VENV)/.product
 	cd demo && $(BIN)/calwrap export --temperature auto model.pt
 	cd demo && $(BIN)/calwrap evaluate model.onnx --shift T0,T1 --ood gaussian
 
-test: lint
+test: lint tests/node/node_modules
 	$(BIN)/pytest
 
 test-slow: $(VENV)/.dev
@@ -24,6 +24,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Tests that need Node, Chromium or promtool skip where those are missing.
+tests/node/node_modules: tests/node/package.json
+	if command -v npm >/dev/null; then cd tests/node && npm install --ignore-scripts --no-package-lock --no-audit --no-fund; fi
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -76,3 +76,16 @@ def photo_model(photos, tmp_path_factory, homes):
     calwrap.train(data=photos, size=16, epochs=6, out=path)
     calwrap.export(path)
     return path.with_suffix(".onnx")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Chromium, from PATH."""
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
+        pytest.skip("needs Chromium")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)

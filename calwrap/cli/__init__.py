@@ -1,5 +1,7 @@
 """The command line. Each command parses, calls one library function and prints."""
 
+import contextlib
+import io
 import logging
 import sys
 import warnings
@@ -7,8 +9,8 @@ from typing import Any
 
 import click
 
-from calwrap import __version__
-from calwrap.cli import doctor, evaluate, export, inspect, plugins, predict, serve, study, train, wrap
+from calwrap import __version__, ranks
+from calwrap.cli import cache, doctor, evaluate, export, inspect, plugins, predict, serve, study, train, wrap
 from calwrap.cli.output import printable
 from calwrap.errors import CalwrapError
 from calwrap.notices import LOG, CalwrapWarning
@@ -16,7 +18,8 @@ from calwrap.notices import LOG, CalwrapWarning
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable(record.getMessage()), err=True)
+        if ranks.is_leader():
+            click.echo(printable(record.getMessage()), err=True)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -30,7 +33,10 @@ class _Group(click.Group):
         LOG.setLevel(logging.INFO)
         LOG.propagate = False
         try:
-            with warnings.catch_warnings():
+            with (
+                warnings.catch_warnings(),
+                contextlib.redirect_stdout(sys.stdout if ranks.is_leader() else io.StringIO()),
+            ):
                 warnings.simplefilter("default", CalwrapWarning)
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
@@ -51,6 +57,7 @@ class _Group(click.Group):
             click.echo("Interrupted.", err=True)
             sys.exit(130)
         finally:
+            ranks.leave()
             LOG.removeHandler(handler)
             LOG.propagate = True
 
@@ -64,5 +71,5 @@ def main() -> None:
     """Turn a classifier into one ONNX file that says how sure it is, and abstains when it should."""
 
 
-for _module in (train, export, wrap, evaluate, predict, serve, inspect, study, plugins, doctor):
+for _module in (train, export, wrap, evaluate, predict, serve, inspect, study, plugins, doctor, cache):
     main.add_command(_module.command)

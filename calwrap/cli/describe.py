@@ -59,10 +59,7 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"
     if manifest["set_coverage"]:
         size = manifest["calibration"]["set_size"]
-        yield (
-            "Sets",
-            f"hold the true class for {percent(manifest['set_coverage'])} of inputs, with {size:.2f} classes on average",
-        )
+        yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size:.2f}")
 
 
 def _input(takes: dict[str, Any], source: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from calwrap import ranks
 from calwrap.data import arrays, tables
 from calwrap.data.download import download
 from calwrap.data.folders import read_folders, subfolders
@@ -29,7 +30,8 @@ def is_named(data: object) -> bool:
 def load(data: object, allow_download: bool = False) -> Dataset:
     if is_named(data):
         name = str(data).lower()
-        dataset = _read_named(name, allow_download)
+        with ranks.leader_first():
+            dataset = _read_named(name, allow_download)
         return replace(dataset, title=name, name=name, classes=dataset.classes or NAMED[name].classes)
     if isinstance(data, str | os.PathLike):
         return read_path(Path(data))

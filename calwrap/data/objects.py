@@ -14,11 +14,10 @@ from PIL import Image
 from calwrap.data.arrays import from_columns
 from calwrap.data.images import GREY_MODES, decode, to_pillow
 from calwrap.data.rows import WHOLE, Dataset, Rows
-from calwrap.data.sources import FileSource
+from calwrap.data.sources import UNNAMED, FileSource
 from calwrap.errors import CalwrapError
 
 TITLE = "The data"
-TENSOR = "input"  # the name of an input that came without one
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -60,11 +59,11 @@ def _columns(batch: Any) -> dict[str, np.ndarray]:
     if not isinstance(batch, Mapping):
         if not isinstance(batch, tuple | list) or len(batch) < 2:
             raise CalwrapError(f"{TITLE} must give (input, label) pairs, or dicts that have a label.")
-        batch = {**(batch[0] if isinstance(batch[0], Mapping) else {TENSOR: batch[0]}), "labels": batch[1]}
+        batch = {**(batch[0] if isinstance(batch[0], Mapping) else {UNNAMED: batch[0]}), "labels": batch[1]}
     columns = {}
     for name, value in batch.items():
         array = as_array(value)
-        if name in (TENSOR, "image", "images", "img") and array.dtype == np.uint8 and array.ndim in (3, 4):
+        if name in (UNNAMED, "image", "images", "img") and array.dtype == np.uint8 and array.ndim in (3, 4):
             planes = array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] not in (1, 3, 4)
             name, array = "images", array.transpose(0, 2, 3, 1) if planes else array
         columns["labels" if name == "label" else name] = array

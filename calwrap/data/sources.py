@@ -15,6 +15,7 @@ from calwrap.notices import progress
 
 BLOCK_BYTES = 2**23
 SCORE_NAMES = ("scores", "logits", "probabilities", "probs")
+UNNAMED = "input"  # the column of a Python caller's (inputs, labels)
 
 
 def row_hash(content: bytes | memoryview) -> int:
@@ -47,7 +48,7 @@ class Source(ABC):
         return not self.columns or ("images" in self.columns and self.columns["images"].dtype.kind == "u")
 
     def score_column(self) -> str | None:
-        return next((name for name in SCORE_NAMES if name in self.columns), None)
+        return next((name for name in (*SCORE_NAMES, UNNAMED) if name in self.columns), None)
 
 
 class FileSource(Source):

@@ -137,7 +137,7 @@ def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple
     scores = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
     source = ArraySource({"scores": scores}, [f"line {line}" for line in table.rows])
     headings = [class_name(table.header[at]) for at in columns]
-    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)
+    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
     bare = [name[stem.end() if stem else 0 :] for name in headings]  # p_cat, p_dog → cat, dog
     for names in (headings, bare) if len(columns) > 1 else ():
         folded = {name.casefold() for name in names}

@@ -61,6 +61,7 @@ def traced_once(key: str, convert: Callable[[], onnx.ModelProto]) -> onnx.ModelP
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            path.touch()  # the last use, by which the cache is pruned
             return onnx.load_from_string(stored[32:])
     model = convert()
     content = model.SerializeToString()

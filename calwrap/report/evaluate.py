@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from calwrap import ranks
 from calwrap.evaluation.harness import run_evaluation
 from calwrap.files import PathLike, writable_file, write_atomically
 
@@ -15,7 +16,7 @@ def evaluate(model: PathLike, *, report: PathLike | None = None, **options: Any)
     """
     target = writable_file(report, model, options.get("data")) if report else None
     evaluation = run_evaluation(model, **options)
-    if target:
+    if target and ranks.is_leader():
         from calwrap.report.details import with_details
         from calwrap.report.model_page import model_page  # Matplotlib takes a second to import
 

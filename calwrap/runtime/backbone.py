@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from calwrap import ranks
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, shift_images
 from calwrap.errors import CalwrapError, check_count
@@ -126,8 +128,8 @@ class Backbone:
             [provider, PROVIDER_OPTIONS[CUDA] if provider == CUDA else None],
         )
         entry = cache.read_entry(path, len(rows))
-        cached = entry is not None
-        if entry is None:
+        cached = all(ranks.gather(entry is not None))
+        if entry is None or not cached:
             if self.takes_pixels(rows):
                 rows.check_images()
             batches = progress(self._outputs(rows, shift, seed), title, -(-len(rows) // self.batch_size))
@@ -139,8 +141,12 @@ class Backbone:
         def prepare(batch: tuple[int, Rows]) -> dict[str, np.ndarray]:
             return self.feeds(batch[1], shift, seed, batch[0])
 
-        for feeds in prefetched(prepare, rows.batches(self.batch_size), 2 if self.provider == CPU else 8):
-            yield {_column(name): values for name, values in self.run(feeds).items()}
+        mine = itertools.islice(rows.batches(self.batch_size), ranks.rank(), None, ranks.count())
+        outputs = map(self.run, prefetched(prepare, mine, 2 if self.provider == CPU else 8))
+        # Under torchrun the ranks take batches in turn, and each ends with them all.
+        for _ in range(0, len(rows), self.batch_size * ranks.count()):
+            for batch in filter(None, ranks.gather(next(outputs, None))):
+                yield {_column(name): values for name, values in batch.items()}
 
 
 def _column(output: str) -> str:

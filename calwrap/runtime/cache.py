@@ -11,6 +11,7 @@ import numpy as np
 
 from calwrap.errors import CalwrapError, cause
 from calwrap.files import cache_home, replacing
+from calwrap.pruning import limit_gb, prune
 
 FORMAT = 1
 CHUNK_CELLS = 2**16
@@ -45,13 +46,16 @@ def read_entry(path: Path, rows: int) -> h5py.File | None:
 
 def write_entry(path: Path, rows: int, batches: Iterable[Mapping[str, np.ndarray]]) -> h5py.File:
     """Write batches of [n, width] columns, and return the entry open for reading."""
+    limit = limit_gb()
     try:
         with replacing(path) as scratch:
             # Through a Python file, a full disk is an OSError, where HDF5's own driver can crash on closing.
             with scratch.open("w+b") as raw, h5py.File(raw, "w", libver="v110") as file:
                 _fill(file, rows, batches)
             # Opened before it is published, so that another process cannot prune it in between.
-            return h5py.File(scratch, "r", locking=False)
+            entry = h5py.File(scratch, "r", locking=False)
+        prune(limit)
+        return entry
     except OSError as error:
         raise CalwrapError(
             f"Cannot write the cache in {path.parent}: {error.strerror or cause(error)}. "

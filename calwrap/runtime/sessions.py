@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import io
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.errors import CalwrapError, cause, check_choice
+from calwrap.errors import CalwrapError, cause, check_choice, listing
+from calwrap.graph import names
+from calwrap.notices import warn
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+PIXEL_STEPS = {"Transpose", "Resize", "Slice"}
 DEVICES = ("auto", "cpu", "cuda")
 # TF32 would move confidences by more than the 1e-5 within which devices must agree.
 PROVIDER_OPTIONS: dict[str, dict[str, str]] = {CPU: {}, CUDA: {"use_tf32": "0"}}
@@ -68,7 +72,10 @@ class Session:
         # Idle workers would otherwise spin on the cores that decoding and other sessions need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         wanted = [CUDA, CPU] if device != "cpu" and not cuda_problem() else [CPU]
-        providers = [(name, PROVIDER_OPTIONS[name]) for name in wanted]
+        own_gpu = {CUDA: {"device_id": os.environ.get("LOCAL_RANK", "0")}, CPU: {}}
+        providers = [(name, PROVIDER_OPTIONS[name] | own_gpu[name]) for name in wanted]
+        if CUDA in wanted:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         self._what = "The model" if isinstance(model, bytes) else str(model)
         try:
             with contextlib.redirect_stdout(io.StringIO()) if CUDA in wanted else contextlib.nullcontext():
@@ -83,6 +90,9 @@ class Session:
         self.inputs, self.outputs = self._session.get_inputs(), self._session.get_outputs()
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._output_names = [output.name for output in self.outputs]
+        self._bound = not self.on_cpu and not any("string" in each.type for each in (*self.inputs, *self.outputs))
+        if not self.on_cpu and (strays := nodes_on_cpu(self._session)):
+            warn(f"CUDA has no kernel for these steps of the file, so they run on the CPU: {listing(strays)}.")
 
     @property
     def on_cpu(self) -> bool:
@@ -94,9 +104,34 @@ class Session:
             starts = range(0, len(next(iter(feeds.values()))), step)
             return stacked([self.run({name: rows[at : at + step] for name, rows in feeds.items()}) for at in starts])
         try:
-            return dict(zip(self._output_names, self._session.run(None, feeds), strict=True))
+            outputs = self._run_bound(feeds) if self._bound else self._session.run(None, feeds)
+            return dict(zip(self._output_names, outputs, strict=True))
         except Exception as error:
             raise CalwrapError(f"{self._what} failed on this input: {_brief(error)}.") from error
+
+    def _run_bound(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """With I/O binding: one copy to the device for each input, and the outputs fetched together at the end."""
+        binding = self._session.io_binding()
+        contiguous = {name: np.ascontiguousarray(values) for name, values in feeds.items()}  # alive until it has run
+        for name, values in contiguous.items():
+            binding.bind_cpu_input(name, values)
+        for name in self._output_names:
+            binding.bind_output(name, *(("cpu", 0) if self.on_cpu else ("cuda", int(os.environ.get("LOCAL_RANK", 0)))))
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+
+def nodes_on_cpu(session: Any) -> list[str]:
+    """The operators of the prefix and the head that were left to the CPU, apart from arithmetic on sizes."""
+    parts = (part for part in session.get_provider_graph_assignment_info() if part.ep_name == CPU)
+    return sorted(
+        {
+            node.op_type
+            for part in parts
+            for node in part.get_nodes()
+            if node.name.startswith(names.HEAD) or (node.name.startswith(names.PREFIX) and node.op_type in PIXEL_STEPS)
+        }
+    )
 
 
 def stacked(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

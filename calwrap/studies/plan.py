@@ -14,7 +14,7 @@ from typing import Any
 from calwrap.data.foreign import GAUSSIAN
 from calwrap.data.loading import is_named
 from calwrap.data.shifts import CLEAN, shift_level
-from calwrap.errors import CalwrapError, cause, check_count, check_format, listing
+from calwrap.errors import CalwrapError, cause, check_choice, check_count, check_format, listing
 from calwrap.files import existing_file
 from calwrap.metrics.binned import MAX_BINS
 from calwrap.plugin.discovery import Registry, discover
@@ -125,7 +125,7 @@ def _expand(keys: dict[str, Any], room: int, registry: Registry) -> list[Run]:
         raise CalwrapError(f"the study has over {MAX_RUNS:,} runs.")
     common = Settings(**{key: keys[key] for key in SINGLES if key in keys and key != "bins"})
     common = replace(common, track=common.track and shift_level(common.track, "track"))
-    check_settings(common)
+    check_choice("recipe", common.recipe, RECIPES)
     levels = dict.fromkeys(map(shift_level, [CLEAN, *keys.get("shift", [])]))
     scoring = Scoring(tuple(levels), tuple(keys.get("ood", [])), keys.get("bins", RECIPES[common.recipe].bins))
     check_count("bins", scoring.bins, 1, MAX_BINS)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from calwrap import ranks
 from calwrap.errors import CalwrapError, cause
 from calwrap.files import write_atomically
 from calwrap.notices import note, warn
@@ -33,19 +34,22 @@ def study(
         raise CalwrapError(f'--shard must be this machine\'s number and how many there are, as in 1/4, not "{shard}".')
     check_device(device)
     folders = {run: out / "runs" / run.id for run in plan.runs}
-    mine = plan.runs[int(found[1]) - 1 :: int(found[2])]
+    mine = plan.runs[int(found[1]) - 1 :: int(found[2])][ranks.rank() :: ranks.count()]
     for number, run in enumerate(mine, 1):
         if stored_result(run, folders[run]):
             continue
         note(f"Run {number} of {len(mine)}: {run.id}")
         (folders[run] / ERROR).unlink(missing_ok=True)
         try:
-            perform(run, plan, folders[run], device, download)
+            with ranks.alone():
+                perform(run, plan, folders[run], device, download)
         except Exception as error:  # whatever stops one run, the others still deserve their turn
             message = str(error) if isinstance(error, CalwrapError) else f"{type(error).__name__}: {cause(error)}"
             warn(f"{run.id} failed: {message}")
             write_atomically(folders[run] / ERROR, message)
+    ranks.gather(None)  # under torchrun, wait for the others' runs
     results = [result for run in plan.runs if (result := stored_result(run, folders[run]))]
     failed = {run.id: path.read_text("utf-8") for run in plan.runs if (path := folders[run] / ERROR).exists()}
     note("Writing the tables and figures")
-    return write_outputs(plan.name, results, failed, len(plan.runs), out) | {"path": str(out)}
+    document = write_outputs(plan.name, results, failed, len(plan.runs), out) if ranks.is_leader() else None
+    return ranks.gather(document)[0] | {"path": str(out)}

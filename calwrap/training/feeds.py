@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from calwrap import ranks
 from calwrap.data import images
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, shift_images
@@ -63,9 +64,9 @@ class Feed:
         return np.split(np.arange(len(self)), range(batch_size, len(self), batch_size))
 
     def shuffled(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
-        """An epoch's batches. A last row joins the batch before it: batch norm cannot train on one."""
+        """An epoch's batches. A last one too small for batch norm, at two rows a rank, joins the one before."""
         order = np.random.default_rng([seed, epoch]).permutation(len(self))
-        return np.split(order, range(batch_size, len(self) - 1, batch_size))
+        return np.split(order, range(batch_size, len(self) - 2 * ranks.count() + 1, batch_size))
 
     def batches(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """For each array of positions, uint8 [N, H, W, C] images and their labels, on the device."""

@@ -22,10 +22,13 @@ class Recipe:
     val_share: float | None = None  # None leaves it to the data set
 
     def make_optimizer(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        listed = list(parameters)
+        on_gpu = listed[0].is_cuda
+        lr = torch.tensor(self.lr, device=listed[0].device) if on_gpu else self.lr  # a CUDA graph freezes a float
         if self.optimizer == "sgd":
-            return torch.optim.SGD(parameters, self.lr, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
+            return torch.optim.SGD(listed, lr, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
         decay = 0.01 if self.optimizer == "adamw" else 0.0
-        return torch.optim.AdamW(parameters, self.lr, weight_decay=decay, fused=True)
+        return torch.optim.AdamW(listed, lr, weight_decay=decay, fused=True, capturable=on_gpu)
 
     def lr_at(self, done: float) -> float:
         """The learning rate when this share of the run is done."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from calwrap import ranks
 from calwrap.data.loading import is_named, load
 from calwrap.data.named import NAMED
 from calwrap.data.rows import Dataset
@@ -72,6 +73,8 @@ def train(
     earlier = _earlier_run(out, given, resume)
     settings = earlier.settings if earlier else Settings(**given)  # type: ignore[arg-type]
     check_settings(settings)
+    if len(set(ranks.gather(earlier and len(earlier.history)))) > 1:
+        raise CalwrapError(f"The ranks see different copies of {side_file(out)}. Put --out on a shared disk.")
     if earlier and not side_file(out).exists():
         note(f"{out} has already finished.")
         return _document(earlier, out)
@@ -80,7 +83,9 @@ def train(
     dataset = load(data or settings.data, download)
     with torch.random.fork_rng([on] if on.type == "cuda" else []):
         checkpoint = _run(settings, plugins, dataset, on, earlier, side_file(out))
-    side_file(out).replace(out)
+    if ranks.is_leader():
+        side_file(out).replace(out)
+    ranks.gather(None)  # no rank returns before the file is there
     return _document(checkpoint, out)
 
 
@@ -91,7 +96,7 @@ def side_file(out: Path) -> Path:
 def check_settings(settings: Settings) -> None:
     check_choice("--recipe", settings.recipe, recipes.RECIPES)
     architectures.check_name(settings.arch, settings.pretrained)
-    for name, least in ("size", 1), ("epochs", 1), ("batch_size", 2), ("seed", 0):
+    for name, least in ("size", 1), ("epochs", 1), ("batch_size", 2 * ranks.count()), ("seed", 0):
         if getattr(settings, name) is not None:
             check_count("--" + name.replace("_", "-"), getattr(settings, name), least)
     if settings.lr is not None and not 0 < settings.lr < math.inf:
@@ -185,7 +190,8 @@ def _run(
         entry["seconds"] = round(time.perf_counter() - started, 2)
         history = [*checkpoint.history, entry]
         checkpoint = replace(checkpoint, history=history, weights=network.state_dict(), trainer=trainer.state())
-        checkpoint.save(side)
+        if ranks.is_leader():
+            checkpoint.save(side)
         note(_epoch_line(entry, recipe.epochs))
     return checkpoint
 

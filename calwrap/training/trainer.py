@@ -1,5 +1,6 @@
 """The training step and the epoch. Plugins are known here only by their kind."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from calwrap import ranks
 from calwrap.errors import CalwrapError, cause
 from calwrap.metrics.scoring import RowScores, mean
 from calwrap.notices import progress
@@ -14,6 +16,7 @@ from calwrap.plugin.contract import Context
 from calwrap.preprocessing import Preprocessing
 from calwrap.training.architectures import skip_padding
 from calwrap.training.augment import augment
+from calwrap.training.capture import CapturedStep, Step
 from calwrap.training.feeds import Feed
 from calwrap.training.recipes import Recipe
 
@@ -24,7 +27,11 @@ def torch_device(device: str) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
         reason = "no CUDA device or driver was found" if torch.version.cuda else "this torch has no CUDA support"
         raise CalwrapError(f"--device cuda cannot be used: {reason}. Use --device cpu, or run `calwrap doctor`.")
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    if device == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())) % torch.cuda.device_count())
+    torch.backends.cudnn.benchmark = True
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def blamed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,6 +71,13 @@ class Trainer:
             for values in (preprocessing.mean, preprocessing.std)
         )
         self._mixed = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._shared: nn.Module = self.network
+        self._update: Step = self.step
+        if ranks.count() > 1:
+            ranks.joined()
+            self._shared = nn.parallel.DistributedDataParallel(self.network)
+        elif self.device.type == "cuda" and all(plugin.capturable for plugin in plugins):
+            self._update = CapturedStep(self.step, self.generator)
 
     def _inputs(self, pixels: torch.Tensor, augmented: bool) -> torch.Tensor:
         images = pixels.permute(0, 3, 1, 2).float()
@@ -73,7 +87,8 @@ class Trainer:
 
     def _logits(self, images: torch.Tensor) -> torch.Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=False):
-            return self.network(images.contiguous(memory_format=torch.channels_last)).float()
+            network = self._shared if self.network.training else self.network
+            return network(images.contiguous(memory_format=torch.channels_last)).float()
 
     def step(self, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """One update. Returns the loss, and the share of rows whose heaviest target was predicted."""
@@ -92,17 +107,29 @@ class Trainer:
         self.optimizer.step()
         return torch.stack([loss.detach().float(), (logits.argmax(1) == targets.argmax(1)).float().mean()])
 
+    def _set_lr(self, lr: float) -> None:
+        (group,) = self.optimizer.param_groups
+        group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], torch.Tensor) else lr
+
     def train_epoch(self, feed: Feed, epoch: int) -> dict[str, float]:
         self.network.train()
         plan = feed.shuffled(self.recipe.batch_size, self.seed, epoch)
+        if ranks.count() > 1:  # each takes its share of every batch, with randomness of its own
+            plan = [batch[ranks.rank() :: ranks.count()] for batch in plan]
+            seed = int(np.random.SeedSequence([self.seed, epoch, ranks.rank()]).generate_state(1)[0])
+            torch.manual_seed(seed)
+            self.generator.manual_seed(seed + 1)
         totals = torch.zeros(2, device=self.device)
         batches = progress(feed.batches(plan), f"Epoch {epoch + 1}/{self.recipe.epochs}", len(plan))
         for done, (pixels, labels) in enumerate(batches):
-            for group in self.optimizer.param_groups:
-                group["lr"] = self.recipe.lr_at((epoch + (done + 0.5) / len(plan)) / self.recipe.epochs)
-            totals += self.step(pixels, labels) * len(labels)
-            if done % CHECK_EVERY == 0 and not totals.isfinite().all():
+            self._set_lr(self.recipe.lr_at((epoch + (done + 0.5) / len(plan)) / self.recipe.epochs))
+            totals.add_(self._update(pixels, labels), alpha=len(labels))
+            if done % CHECK_EVERY == 0 and not all(ranks.gather(bool(totals.isfinite().all()))):
                 break
+        if ranks.count() > 1:
+            ranks.joined().all_reduce(totals)
+            for buffer in self.network.buffers():  # batch norm's statistics, which the last step left apart
+                ranks.joined().broadcast(buffer, 0)
         if not all(values.isfinite().all() for values in (totals, *self.network.parameters())):
             raise CalwrapError(
                 f'The loss "{self._loss_name}" turned NaN or infinite in epoch {epoch + 1}, so training stopped '
@@ -132,7 +159,8 @@ class Trainer:
         return {"optimizer": self.optimizer.state_dict(), "rng": random, "device": self.device.type}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        # The groups stay this run's own, since their settings depend on the device.
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]["state"]})
         torch.set_rng_state(state["rng"]["torch"])
         if state["device"] == self.device.type:  # each kind of device has its own kind of generator
             self.generator.set_state(state["rng"]["plugins"])

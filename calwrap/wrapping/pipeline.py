@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from calwrap import __version__
+from calwrap import __version__, ranks
 from calwrap.calibration.threshold import clopper_pearson
 from calwrap.data import provenance
 from calwrap.data.splits import stratified
@@ -77,7 +77,8 @@ def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) ->
     prefix = bare.takes.preprocessing if bare.takes.kind == "image" else None
     content = assemble(model, prefix, graph, metadata)
     Session(content)  # never write a file that does not load
-    write_atomically(out, content)
+    if ranks.is_leader():
+        write_atomically(out, content)
     return {"format": 1, "path": str(out), "model": manifest, "provider": backbone.provider, "cached": scores.cached}
 
 

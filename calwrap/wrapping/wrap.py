@@ -111,9 +111,10 @@ def _from_scores(dataset: Dataset, images: ImageOptions, classes: tuple[str, ...
     width = int(np.prod(column.shape[1:]))
     seem_so = name.startswith("prob") or (width > 1 and improbable.mean() < 0.1)
     if improbable.any() and (told == "probabilities" or (told == "auto" and seem_so)):
+        where = rows.source.name(rows.index[improbable.argmax()])
         raise CalwrapError(
-            f"{dataset.title}, {rows.source.name(rows.index[improbable.argmax()])}: these scores are not probabilities, "
-            "which lie in [0, 1] and sum to 1. Mend the row or, if they are all logits, pass --scores logits."
+            f"{dataset.title}, {where}: these scores are not probabilities, which lie in [0, 1] and sum to 1. "
+            "Mend the row or, if they are all logits, pass --scores logits."
         )
     logs = is_log_probabilities(read_rows(column, rows.index[:100]).reshape(-1, width))
     reading = read_values(names.SCORES, width, float(improbable.mean()), told, logs)

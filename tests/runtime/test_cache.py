@@ -80,3 +80,17 @@ def test_changed_content_at_the_same_path_is_a_miss(photo_model, tmp_path, empty
         Path("set/a/4.png").rename("set/b/-1.png")  # the same images in the same order
     onnx.save(model, "m.onnx")
     assert not scored("m.onnx", data="set")[0]
+
+
+def test_the_limit_evicts_what_was_used_longest_ago_and_nothing_foreign(cli, exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("CALWRAP_CACHE", str(tmp_path))
+    Path("mine.h5").write_text("not calwrap's")
+    for level in "T0", "T1", "T0":
+        calwrap.evaluate(exported, shift=level)
+    found = json.loads(cli("cache", "--json").stdout)
+    assert found["entries"] == 2
+    monkeypatch.setenv("CALWRAP_CACHE_GB", str(1.2 * found["bytes"] / 1e9))
+    calwrap.evaluate(exported, shift="T2")
+    sets = calwrap.evaluate(exported, shift="T0,T2,T1")["sets"]
+    assert [each["cached"] for each in sets.values()] == [True, True, False]
+    assert json.loads(cli("cache", "--prune", "--json").stdout)["entries"] == 0 and Path("mine.h5").exists()

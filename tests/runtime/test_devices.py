@@ -1,5 +1,7 @@
 import json
 
+import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -32,3 +34,19 @@ def test_doctor_gives_the_repair_for_two_runtimes(cli, monkeypatch):
     monkeypatch.setattr(diagnosis, "version", lambda name: "1.32.0")
     printed = cli("doctor", fails="").stdout
     assert "both installed" in printed and "pip uninstall -y onnxruntime onnxruntime-gpu && pip install" in printed
+
+
+def test_io_binding_gives_the_same_outputs(exported):
+    session, feeds = (
+        sessions.Session(exported),
+        {"image": np.random.default_rng(0).integers(0, 256, (4, 9, 18, 1), np.uint8)[:, :, ::2]},
+    )
+    for bound, plain in zip(session._run_bound(feeds), session.run(feeds).values(), strict=True):
+        np.testing.assert_array_equal(bound, plain)
+
+
+def test_steps_left_to_the_cpu_are_found(exported):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    found = sessions.nodes_on_cpu(onnxruntime.InferenceSession(exported, options, [sessions.CPU]))
+    assert {"Resize", "Softmax"} <= set(found) and not {"Shape", "Conv"} & set(found)

@@ -1,0 +1,110 @@
+import csv
+import json
+import shutil
+import statistics
+from pathlib import Path
+
+import pytest
+
+import calwrap
+from calwrap.studies import study as runner
+from calwrap.studies.plan import read_plan
+
+ARTIFACTS = Path(__file__).parents[2] / "artifacts"
+STUDY = """
+name = "A <b>small</b> study"
+epochs = 2
+track = "T1"
+shift = "T1"
+ood = ["gaussian"]
+[[grid]]
+plugin = "ce"
+seed = [0, 1]
+[[grid]]
+plugin = "mixup:alpha=0.2 + focal"
+"""
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, homes):
+    """Two machines' shares, in one folder."""
+    file = tmp_path_factory.mktemp("study") / "s.toml"
+    file.write_text(STUDY)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "write_outputs", lambda name, results, *rest: {"finished": len(results)})
+        assert [runner.study(file, out=file.parent / "s-results", shard=f"{at}/2")["finished"] for at in (1, 2)] == [
+            2,
+            3,
+        ]
+    return file.parent
+
+
+def test_a_rerun_repeats_nothing_survives_a_failure_and_writes_every_table(cli, finished, tmp_path, browser):
+    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
+    Path("s.toml").write_text(STUDY + '[[grid]]\ndata = "nowhere"')
+    result = cli("study", "s.toml", "--json", fails="1 of the runs failed")
+    document = json.loads(result.stdout)
+    assert "epoch" not in result.stderr and (document["runs"], document["finished"]) == (4, 3)
+
+    with Path("s-results/results.csv").open(newline="") as file:
+        rows = {(row["plugin"], row["set"], row["stage"]): row for row in csv.DictReader(file)}
+    stages = {"shipped": {}, "temperature": {"correction": "none"}}
+    stages |= {
+        "temperature_shifted": {"correction": "none", "shift": "T1"},
+        "grid_shifted": {"temperature": "grid", "shift": "T1"},
+    }
+    for stage, options in stages.items():
+        values = []
+        for checkpoint in Path("s-results/runs").glob("digits-*-ce-seed*/model.pt"):
+            calwrap.export(checkpoint, out="m.onnx", **options)
+            values.append(calwrap.evaluate("m.onnx", shift="T1")["sets"]["T1"]["calibrated"]["ece"])
+        found = [float(rows["ce", "T1", stage][key]) for key in ("ece", "ece_std")]
+        assert found == pytest.approx([statistics.mean(values), statistics.stdev(values)], abs=1e-4)
+    assert "| mixup:alpha=0.2 + focal | 1 |" in Path("s-results/results.md").read_text()
+    assert {path.stem.rpartition("cnn-")[2] for path in Path("s-results/figures").iterdir()} >= {
+        "epochs",
+        "shifts",
+        "density",
+    }
+
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto((tmp_path / "s-results/report.html").as_uri())
+    assert page.inner_text("h1") == "A <b>small</b> study" and "Table 1" in page.inner_text("body")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_run_killed_after_training_is_scored_without_training_again(finished, tmp_path, monkeypatch, caplog):
+    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
+    result = next(Path("s-results/runs").glob("*/result.json"))
+    expected = json.loads(result.read_text())["baselines"]
+    result.write_text(result.read_text()[:100])
+    monkeypatch.setattr(runner, "write_outputs", lambda *given: {})
+    monkeypatch.setattr("calwrap.training.train._run", None)
+    runner.study(Path("s.toml"))
+    assert json.loads(result.read_text())["baselines"] == expected
+
+
+@pytest.mark.parametrize(("name", "runs"), [("reduced", 48), ("follow-ups", 13), ("maxent", 123), ("mixup", 132)])
+def test_the_committed_studies_plan_their_runs(name, runs):
+    plan = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
+    assert len(plan.runs) == runs and {run.settings.epochs for run in plan.runs} == {1}
+    assert "poly:j=2" in {run.label for run in read_plan(ARTIFACTS / f"{name}.toml", ["poly:j=2"]).runs}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch = 3", 'no key "epoch"'),
+        ('seed = "one"', "seed must be a whole number"),
+        ('[[grid]]\nplugin = "focl"', 'grid 1: There is no plugin "focl"'),
+        ("[grid]\nseed = 1", "double brackets"),
+        ("data = digits", "not TOML"),
+        ("format = 2", "Upgrade calwrap"),
+        (f"seed = {list(range(200))}\ndata = {[str(each) for each in range(200)]}", "over 10,000 runs"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_faulty_study_file_is_refused_before_any_run(cli, text, message):
+    Path("s.toml").write_text(text)
+    cli("study", "s.toml", fails=message)
+    assert not Path("s-results").exists()

@@ -1,0 +1,81 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torchvision.models import resnet18
+
+import calwrap
+from calwrap.training.architectures import Architecture, build, skip_padding
+from calwrap.training.augment import augment
+from calwrap.training.checkpoint import Checkpoint
+from calwrap.training.recipes import RECIPES
+from tests.graphs import pictures
+
+
+@pytest.mark.parametrize("epochs", [200, 10])
+def test_the_mixup_schedule_is_torchs_multistep_with_scaled_milestones(epochs):
+    recipe = type(RECIPES["mixup"])(**vars(RECIPES["mixup"]) | {"epochs": epochs})
+    optimizer = recipe.make_optimizer([torch.nn.Parameter(torch.zeros(1))])
+    reference = torch.optim.lr_scheduler.MultiStepLR(optimizer, [at * epochs // 200 for at in (60, 120, 160)], 0.5)
+    for epoch in range(epochs):
+        assert recipe.lr_at((epoch + 0.5) / epochs) == pytest.approx(reference.get_last_lr()[0])
+        optimizer.step()
+        reference.step()
+
+
+def test_augmentation_shifts_by_4_turns_by_15_degrees_and_flips_half():
+    image = torch.zeros(500, 2, 64, 64)
+    image[:, 0, 30:34, 10:14] = image[:, 1, 30:34, 50:54] = 1
+    moved = augment(image, torch.Generator().manual_seed(0)).numpy()
+    plane = np.arange(64) - 31.5 + 1j * (np.arange(64)[:, None] - 31.5)
+    left, right = ((moved[:, c] * plane).sum((1, 2)) / moved[:, c].sum((1, 2)) for c in (0, 1))
+    arrow = right - left
+    assert 0.42 < (arrow.real < 0).mean() < 0.58
+    assert 14 < np.degrees(np.abs(np.arctan(arrow.imag / arrow.real))).max() < 16
+    assert np.abs((left + right) / 2).max() == pytest.approx(4 * 2**0.5, abs=0.4)
+
+
+def test_a_small_stem_keeps_a_small_image_whole():
+    network = build(Architecture("resnet18", 10, (3, 32, 32), small_stem=True))
+    assert network.maxpool(network.conv1(torch.zeros(1, 3, 32, 32))).shape == (1, 64, 32, 32)
+
+
+def test_skipping_padding_changes_neither_outputs_nor_gradients():
+    plain = resnet18(num_classes=3).double().eval()
+    skipping, images = copy.deepcopy(plain), torch.randn(2, 3, 32, 32).double()
+    skip_padding(skipping)
+    for network in plain, skipping:
+        network(images).square().sum().backward()
+    torch.testing.assert_close(*([each.grad for each in network.parameters()] for network in (plain, skipping)))
+
+
+def test_train_warns_of_maxent_at_many_classes(cli):
+    np.savez("many.npz", images=pictures(400)[0], labels=np.arange(400) % 100)
+    run = ["train", "--data", "many.npz", "--epochs", 1, "--plugin"]
+    assert "use maxent_var:weight=0.01" in cli(*run, "maxent_var").stderr
+    assert "Warning" not in cli(*run, "maxent_var:weight=0.01").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "options"),
+    [
+        ("resnet18", {"recipe": "mixup"}),
+        ("resnet34", {"recipe": "mixup"}),
+        ("densenet121", {"recipe": "maxent", "size": 32}),
+        ("vgg16_bn", {"recipe": "mixup", "size": 96}),
+        ("timm:resnet18.a1_in1k", {"recipe": "maxent", "pretrained": True}),
+    ],
+)
+def test_each_backbone_exports_and_matches_torch(tmp_path, arch, options):
+    images, labels = pictures(24)
+    np.savez("set.npz", images=images[..., 0], labels=labels)
+    calwrap.train(data="set.npz", arch=arch, epochs=1, lr=1e-3, **options)
+    calwrap.export("model.pt", input="tensor")
+    checkpoint = Checkpoint.load(tmp_path / "model.pt")
+    inputs = torch.randn(3, *checkpoint.architecture.shape)
+    expected = checkpoint.network()(inputs).detach()
+    np.testing.assert_allclose(
+        calwrap.Predictor("model.onnx").predict(inputs)["logits"], expected, rtol=1e-3, atol=1e-4
+    )

@@ -1,0 +1,87 @@
+"""`wrap` with no model: saved scores in, a head-only file out."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import calwrap
+from tests.samples import miscalibrated, run_onnx
+
+LOGITS, LABELS = miscalibrated(4000)
+
+
+def test_logits_in_each_container_give_the_same_file(cli):
+    np.savez("a.npz", logits=LOGITS[:2000], labels=LABELS[:2000].astype(np.uint8))
+    with h5py.File("b.h5", "w") as file:
+        file["Logits"], file["Labels"] = LOGITS[:2000], LABELS[:2000, None]
+    np.savetxt("c.csv", np.c_[LOGITS, LABELS][:2000], delimiter=",", header="z0,z1,z2,z3,z4,label", comments="")
+    for name in "a.npz", "b.h5", "c.csv":
+        assert "as logits" in cli("wrap", "--data", name).stderr
+    first, *others = (run_onnx(f"{stem}.calibrated.onnx", scores=LOGITS)["confidence"] for stem in "abc")
+    assert all(np.array_equal(first, other) for other in others)
+    assert calwrap.Predictor("a.calibrated.onnx").manifest["temperature"] == pytest.approx(2, rel=0.08)
+    figures = calwrap.evaluate("a.calibrated.onnx", data=(LOGITS[2000:], LABELS[2000:]))["sets"]["T0"]
+    assert figures["calibrated"]["ece"] < 0.03 < 0.1 < figures["raw"]["ece"]
+    cli("evaluate", "a.calibrated.onnx", "--data", "a.npz", fails="calibrated on")
+
+
+@pytest.mark.parametrize("key", ["logits", "probabilities"])
+@pytest.mark.parametrize("saved", [lambda p: p.round(3), lambda p: p.astype(np.float16), lambda p: p * (1 + 1e-6)])
+def test_probabilities_as_people_save_them(key, saved):
+    probabilities = saved(softmax(LOGITS, 1))
+    np.savez("p.npz", labels=LABELS.astype(np.int16), **{key: probabilities})
+    manifest = calwrap.wrap(data="p.npz")["model"]
+    assert manifest["source"]["scores"] == "probabilities" and manifest["calibration"]["calibrated"]["ece"] < 0.03
+    out = calwrap.Predictor("p.calibrated.onnx").predict(probabilities)
+    np.testing.assert_array_equal(out["label"], probabilities.argmax(1))
+
+
+def test_one_probability_for_each_row_is_two_classes():
+    manifest = calwrap.wrap(data={"probabilities": [0.3, 0.7], "labels": [0, 0]}, temperature=1, out="m.onnx")["model"]
+    assert manifest["calibration"]["raw"]["ece"] == pytest.approx(0.2)
+
+
+def test_named_columns_are_matched_by_name_in_any_order():
+    def write(path, order, rows):
+        lines = [",".join([*(f"p_{'abcde'[k]}" for k in order), "label"])]
+        lines += [",".join([*map(str, LOGITS[row, order]), "abcde"[LABELS[row]]]) for row in rows]
+        Path(path).write_text("\n".join(lines))
+        return path
+
+    assert calwrap.wrap(data=write("val.csv", [4, 3, 2, 1, 0], range(300)), out="m.onnx")["model"]["classes"] == list(
+        "edcba"
+    )
+    accuracy = calwrap.evaluate("m.onnx", data=write("test.csv", [1, 2, 0, 4, 3], range(300, 600)))["sets"]["T0"][
+        "raw"
+    ]["accuracy"]
+    assert accuracy == (LOGITS.argmax(1) == LABELS)[300:600].mean()
+
+
+def changed(array, value):
+    array = array.astype(float)
+    array[17] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"logits": LOGITS, "labels": changed(LABELS, 5)}, "row 17: the label is 5"),
+        ({"logits": LOGITS, "labels": changed(LABELS, -1)}, "row 17: the label is -1"),
+        ({"logits": LOGITS, "labels": changed(LABELS, 0.5)}, "row 17: the label 0.5"),
+        ({"logits": changed(LOGITS, np.nan), "labels": LABELS}, "row 17: a score is NaN"),
+        ({"logits": changed(softmax(LOGITS, 1), 0.9), "labels": LABELS}, "row 17: these scores are not probabilities"),
+        ({"logits": LOGITS, "labels": LABELS[:17]}, "row 17 is incomplete"),
+        ({"logits": LOGITS, "labels": np.eye(5)[LABELS]}, "one-hot"),
+        ({"logits": LOGITS, "y": LABELS}, 'an array called "labels"'),
+        ({"features": LOGITS, "labels": LABELS}, "Give a model"),
+        ({"logits": LOGITS, "labels": LABELS.astype(object)}, "Python objects"),
+    ],
+)
+def test_faults_name_the_row(cli, arrays, message):
+    np.savez("bad.npz", **arrays)
+    cli("wrap", "--data", "bad.npz", fails=message)
+    assert not Path("bad.calibrated.onnx").exists()
