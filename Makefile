@@ -1,11 +1,11 @@
-# Every target does its own set-up, in .venv. None downloads data.
+# Every target does its own set-up, in .venv. Only test-slow downloads models, and none downloads data on a CPU.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export ORT_DISABLE_TELEMETRY := 1
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow stress bench lint
 
 demo: $(VENV)/.product
 	mkdir -p demo
@@ -18,6 +18,14 @@ test: lint tests/node/node_modules
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow
+
+stress: $(VENV)/.dev
+	$(BIN)/python -m tests.stress.parsers
+	$(BIN)/python -m tests.stress.kills
+
+bench: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.speed
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -25,7 +25,7 @@ NODE = Path(__file__).parents[1] / "node"
 def full_file(checkpoint, tmp_path_factory):
     """Every part that a head can have, and images that meet each outcome."""
     path = tmp_path_factory.mktemp("elsewhere") / "m.onnx"
-    calwrap.export(checkpoint, temperature="adaptive", set_coverage=0.95, out=path)
+    calwrap.export(checkpoint, temperature="adaptive", coverage=0.6, set_coverage=0.95, out=path)
     rows = load("digits").split("all").sample(30)
     clean = rows.source.images(rows.index, 1)
     return path, np.vstack([clean, shift_images(clean, "T1", 0, range(30))])

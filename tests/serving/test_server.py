@@ -80,7 +80,7 @@ def test_tritons_own_client(client, models, binary):
     given = triton.InferInput("image", [5, 16, 16, 3], "UINT8").set_data_from_numpy(IMAGES[:5], binary_data=binary)
     expected = run_onnx(models[0], image=IMAGES[:5])
     outputs = None if binary else [triton.InferRequestedOutput(name, binary_data=False) for name in expected]
-    result = remote.infer("hue", [given], outputs=outputs, request_id="7", headers=TOKEN)
+    result = remote.infer("hue", [given], outputs=outputs, request_id="7", headers=TOKEN.copy())  # it adds to them
     assert result.get_response()["id"] == "7"
     for name, values in expected.items():
         np.testing.assert_allclose(result.as_numpy(name), values, atol=1e-5, strict=True)

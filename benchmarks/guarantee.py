@@ -1,0 +1,69 @@
+"""python -m benchmarks.guarantee: how often --max-error is broken, and what it answers beside two peers.
+
+Confidences are drawn from a Beta law and are calibrated, so each threshold's true error is known.
+"""
+
+import warnings
+
+import numpy as np
+from mapie.risk_control import BinaryClassificationController
+from scipy.stats import binom
+
+from calwrap.calibration.guarantee import Part, certify
+from calwrap.errors import CalwrapError
+from calwrap.wrapping.fitting import first_part_size
+
+SETS, ALPHA, DELTA = 1000, 0.05, 0.05
+GRID = np.linspace(0, 0.99, 100)  # MAPIE's default
+MODELS = {"92% accurate": (0.7, 0.15, 1.1), "81% accurate": (0.8, 0.35, 1.1)}  # doubt = scale × Beta(a, b)
+
+
+def ours(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
+    size = first_part_size(len(wrong))
+    first, second = (
+        Part(confidence[rows], wrong[rows], np.ones_like(wrong[rows])) for rows in (slice(size), slice(size, None))
+    )
+    try:
+        return certify(first, second, ALPHA, DELTA)
+    except CalwrapError:
+        return None
+
+
+def bonferroni(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
+    mistakes, answered = Part(confidence, wrong, np.ones_like(wrong)).counts(GRID, wrong)
+    return min(GRID[binom.cdf(mistakes, answered, ALPHA) <= DELTA / len(GRID)], default=None)
+
+
+def mapie(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
+    """The precision of "the label is right" is one less the error among the answered."""
+    controller = BinaryClassificationController(lambda each: np.c_[1 - each, each], "precision", 1 - ALPHA, 1 - DELTA)
+    return min(controller.calibrate(confidence, (~wrong).astype(int)).valid_predict_params, default=None)
+
+
+def main() -> None:
+    print("| Model | Rows | Method | Answered | Broken |\n|---|--:|---|--:|--:|")
+    random = np.random.default_rng(1)
+    for name, (scale, *shape) in MODELS.items():
+        population = np.sort((1 - scale * random.beta(*shape, 2_000_000)).astype(np.float32))
+        risks = np.cumsum(1 - population[::-1].astype(float))[::-1] / np.arange(len(population), 0, -1)
+        for rows in 15_000, 1000:
+            cuts: dict[str, list[int]] = {"ours": [], "mapie": [], "bonferroni": []}
+            for _ in range(SETS):
+                confidence = random.choice(population, rows)
+                wrong = random.random(rows) > confidence
+                for method in ours, mapie, bonferroni:
+                    threshold = method(confidence, wrong)
+                    cuts[method.__name__].append(
+                        len(risks) if threshold is None else int(np.searchsorted(population, np.float32(threshold)))
+                    )
+            for label, found in cuts.items():
+                answered, broken = 1 - np.mean(found) / len(risks), (np.append(risks, 0)[found] > ALPHA).mean()
+                print(
+                    f"| {name} | {rows:,} | {label.replace('ours', 'calwrap')} | {answered:.1%} | {broken:.1%} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main()

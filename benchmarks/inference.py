@@ -1,0 +1,110 @@
+"""What a calibrated file costs to run, to start, and to evaluate again."""
+
+import functools
+import io
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from PIL import Image
+from torchvision import transforms
+
+import calwrap
+from benchmarks.subjects import MEAN, STD, photos, resnet, resnet_file, small_file
+from benchmarks.timing import Row, seconds, time_ratios
+from calwrap.pruning import prune
+
+
+def graph_cost(folder: Path) -> Iterator[Row]:
+    network, bare, images = resnet(folder)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or one session's threads slow the other
+
+    def session(path: Path) -> onnxruntime.InferenceSession:
+        return onnxruntime.InferenceSession(
+            path, options, ["CUDAExecutionProvider"] * torch.cuda.is_available() + ["CPUExecutionProvider"]
+        )
+
+    peer = session(bare)
+    for gate, target in (0, 1.02), (0.02, 1.05):
+        steps = {"size": 224, "mean": MEAN, "std": STD, "input": "tensor"}
+        manifest = calwrap.export(network, data=images, novelty_rate=gate, out=folder / "tensor.onnx", **steps)["model"]
+        ours = session(folder / "tensor.onnx")
+        assert manifest["taps"] == (5 if gate else 0)
+        for batch, rounds in (1, 200), (32, 12):
+            feeds = {"input": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
+            np.testing.assert_allclose(ours.run(["logits"], feeds)[0], peer.run(None, feeds)[0], atol=1e-4)
+            ratios = time_ratios(
+                functools.partial(ours.run, None, feeds), functools.partial(peer.run, None, feeds), rounds
+            )
+            yield Row(
+                f"ResNet-18 at 224 px, batch {batch}, gate {'on' if gate else 'off'}: time",
+                "the bare backbone",
+                ratios,
+                at_most=target,
+            )
+
+
+def predictor(folder: Path) -> Iterator[Row]:
+    network, _, images = resnet(folder)
+    encoded = [path.read_bytes() for path in sorted(images.glob("*/*"))[:48]]
+    steps = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)
+    prepare, ours = transforms.Compose(steps), calwrap.Predictor(resnet_file(folder), device="cpu")
+    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.inference_mode()
+    def peer(batch: int) -> torch.Tensor:
+        tensors = torch.stack([prepare(Image.open(io.BytesIO(each)).convert("RGB")) for each in encoded])
+        logits = torch.cat(
+            [network(part.contiguous(memory_format=torch.channels_last)) for part in tensors.split(batch)]
+        )
+        return logits.softmax(1)
+
+    np.testing.assert_allclose(torch.tensor(ours.predict(encoded)["logits"]).softmax(1), peer(8), atol=5e-3)
+    best = min((4, 8, 24), key=lambda batch: seconds(lambda: peer(batch)))
+    ratios = time_ratios(lambda: peer(best), lambda: ours.predict(encoded), 7)
+    yield Row(
+        "JPEGs of 500×375 to answers with `Predictor`",
+        "torchvision and eager torch, at its best batch size",
+        ratios,
+        1.5,
+    )
+
+
+def second_evaluation(folder: Path) -> Iterator[Row]:
+    model, data, ratios = resnet_file(folder), photos(folder / "fresh", 150, (500, 375), seed=1), []
+    for _ in range(3):
+        prune(0)
+        results = list[dict]()
+        times = [
+            seconds(lambda r=results: r.append(calwrap.evaluate(model, data=data, shift="T0,T1,T2,T3")))
+            for _ in range(2)
+        ]  # type: ignore[misc]
+        assert results[0]["sets"]["T3"] | {"cached": True} == results[1]["sets"]["T3"]
+        ratios.append(times[0] / times[1])
+    yield Row("A second `evaluate` of that ResNet-18 on 150 images, T0–T3", "the first", ratios, 20)
+
+
+def start_up(folder: Path) -> Iterator[Row]:
+    model = small_file(folder)
+
+    def python(*arguments: object) -> functools.partial:
+        return functools.partial(
+            subprocess.run, [sys.executable, *map(str, arguments)], check=True, capture_output=True
+        )
+
+    commands = {
+        "`calwrap --help`": ["--help"],
+        "`predict` on one image": ["predict", model, folder / "small-photos/0/0.jpg"],
+    }
+    for work, arguments in commands.items():
+        yield Row(
+            work,
+            "importing torch",
+            time_ratios(python("-c", "import torch"), python("-m", "calwrap", *arguments), 5),
+            1,
+        )

@@ -1,0 +1,108 @@
+"""The temperature fit and the metrics, on 50,000 × 1,000 logits."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from benchmarks.timing import Row, seconds, time_ratios
+from calwrap import metrics
+from calwrap.calibration.logits import Logits
+from calwrap.calibration.temperature import fit_temperature
+
+
+def scores(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Logits of a model that is right about three times in four, and too sure of it."""
+    random = np.random.default_rng(seed)
+    logits, labels = 2 * random.standard_normal((rows, 1000), np.float32), random.integers(0, 1000, rows)
+    logits[np.arange(rows), labels] += random.normal(10, 5, rows).astype(np.float32)
+    return 2 * logits, labels
+
+
+def _lbfgs(logits: np.ndarray, labels: np.ndarray) -> float:
+    inverse, given, truth = torch.ones(1, requires_grad=True), torch.from_numpy(logits), torch.from_numpy(labels)
+    optimizer = torch.optim.LBFGS([inverse], tolerance_change=1e-6, line_search_fn="strong_wolfe")
+
+    def closure() -> torch.Tensor:
+        optimizer.zero_grad()
+        loss = cross_entropy(given * inverse, truth)
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    return 1 / inverse.item()
+
+
+def _probmetrics(logits: np.ndarray, labels: np.ndarray) -> float:
+    from probmetrics.calibrators import get_calibrator
+    from probmetrics.distributions import CategoricalLogits
+
+    fitted = get_calibrator("temp-scaling").fit_torch(
+        CategoricalLogits(torch.from_numpy(logits)), torch.from_numpy(labels)
+    )
+    return 1 / fitted.invtemp_
+
+
+def _netcal(logits: np.ndarray, labels: np.ndarray) -> float:
+    from netcal.scaling import TemperatureScaling
+
+    return 1 / float(TemperatureScaling().fit(torch.from_numpy(logits).softmax(1).numpy(), labels).temperature[0])
+
+
+def _scikit_learn(logits: np.ndarray, labels: np.ndarray) -> float:
+    from sklearn.calibration import _TemperatureScaling  # what CalibratedClassifierCV(method="temperature") fits
+
+    return 1 / float(_TemperatureScaling().fit(logits, labels).beta_)
+
+
+def temperature(folder: Path) -> Iterator[Row]:
+    logits, labels = scores(50_000)
+    peers = {"torch L-BFGS": _lbfgs, "probmetrics": _probmetrics, "netcal": _netcal, "scikit-learn": _scikit_learn}
+    trials = {}
+    for name, peer in peers.items():  # the fastest is found on a fifth of the rows, after its imports
+        peer(logits[:50, :10], np.arange(50) % 10)
+        trials[name] = seconds(functools.partial(peer, logits[:10_000], labels[:10_000]))
+    print(f"Seconds on a fifth of the rows: {trials}", file=sys.stderr)
+    fastest, found = min(trials, key=trials.__getitem__), {}
+    ratios = time_ratios(
+        lambda: found.update(peer=peers[fastest](logits, labels)),
+        lambda: found.update(ours=fit_temperature(Logits.of(logits, labels))),
+        3,
+    )
+    nll = {
+        name: cross_entropy(torch.from_numpy(logits).double() / each, torch.from_numpy(labels))
+        for name, each in found.items()
+    }
+    assert nll["ours"] <= nll["peer"] + 1e-10
+    yield Row("Temperature fit on 50,000 × 1,000 logits", f"{fastest}, the fastest of four", ratios, 3)
+
+
+def all_metrics(folder: Path) -> Iterator[Row]:
+    from torchmetrics import functional
+
+    logits, labels = scores(50_000)
+
+    def peer() -> dict[str, float]:
+        given, truth, options = (
+            torch.from_numpy(logits),
+            torch.from_numpy(labels),
+            {"num_classes": 1000, "validate_args": False},
+        )
+        p = given.softmax(1)
+        found = {
+            "accuracy": functional.accuracy(p, truth, "multiclass", **options),  # type: ignore[arg-type]
+            "ece": functional.calibration_error(p, truth, "multiclass", norm="l1", **options),  # type: ignore[arg-type]
+            "mce": functional.calibration_error(p, truth, "multiclass", norm="max", **options),  # type: ignore[arg-type]
+            "brier": 1000 * functional.mean_squared_error(p, torch.zeros_like(p).scatter_(1, truth[:, None], 1)),
+            "nll": cross_entropy(given, truth),
+        }
+        return {name: float(value) for name, value in found.items()}
+
+    ours, theirs = metrics.summary(labels, logits=logits), peer()
+    np.testing.assert_allclose([ours[name] or 0 for name in theirs], list(theirs.values()), atol=2e-3)
+    ratios = time_ratios(peer, lambda: metrics.summary(labels, logits=logits), 5)
+    yield Row("All ten metrics on those logits", "five of them in torchmetrics", ratios, 2)

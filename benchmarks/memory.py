@@ -1,0 +1,62 @@
+"""How peak memory and time grow with ten times the rows. Each command runs once, in a process of its own."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+
+from benchmarks.mathematics import scores
+from benchmarks.subjects import photos, small_file
+from benchmarks.timing import Row
+from calwrap.pruning import prune
+
+# The kernel's own high-water mark starts afresh at exec; getrusage would inherit this process's.
+MEASURED = """
+import sys
+from calwrap.cli import main
+main(sys.argv[1:], standalone_mode=False)
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+
+
+def _cost(*arguments: object) -> tuple[int, float]:
+    prune(0)
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", MEASURED, *map(str, arguments)], capture_output=True, check=True)
+    cost = int(done.stdout.split()[-1]), time.perf_counter() - started
+    print(f"{arguments[0]}: {cost[0] / 1e3:.0f} MB, {cost[1]:.1f} s", file=sys.stderr)
+    return cost
+
+
+def _write_scores(path: Path, rows: int) -> Path:
+    with h5py.File(path, "w") as file:
+        logits, labels = file.create_dataset("logits", (rows, 1000), "f4"), file.create_dataset("labels", (rows,), "i8")
+        for start in range(0, rows, 10_000):
+            logits[start : start + 10_000], labels[start : start + 10_000] = scores(10_000, start)
+    return path
+
+
+def growth(folder: Path) -> Iterator[Row]:
+    subjects = {
+        "500,000 × 1,000 scores in HDF5": (
+            [],
+            [_write_scores(folder / f"{rows}.h5", rows) for rows in (50_000, 500_000)],
+        ),
+        "20,000 JPEGs": ([small_file(folder)], [photos(folder / str(rows), rows, (64, 48)) for rows in (2000, 20_000)]),
+    }
+    out = folder / "grown.onnx"
+    for name, (model, sets) in subjects.items():
+        costs = [
+            {
+                "wrap": _cost("wrap", *model, "--data", data, "--out", out),
+                "evaluate": _cost("evaluate", out, "--data", data, "--split", "all"),
+            }
+            for data in sets
+        ]
+        for command in costs[0]:
+            for at, (what, target) in enumerate([("peak memory", 1.5), ("time", 12)]):
+                ratio = costs[1][command][at] / costs[0][command][at]
+                yield Row(f"`{command}` on {name}: {what}", "a tenth of the rows", [ratio], at_most=target)

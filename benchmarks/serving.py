@@ -1,0 +1,99 @@
+"""`calwrap serve` under load. As a script, python -m benchmarks.serving MODEL.onnx, it is the soak and drift check.
+
+That takes a file that was exported from a named set of images.
+"""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+import calwrap
+from benchmarks.clients import drive, upload
+from benchmarks.timing import Row
+from calwrap.data.images import to_pillow
+from calwrap.data.loading import load
+from calwrap.data.shifts import shift_images
+from tests.servers import serving
+
+ALERT = 5  # as in deploy/alerts.yml
+
+
+def against_offline(model: Path, images: Sequence[bytes]) -> Callable[[int, int, bytes], None]:
+    predictor = calwrap.Predictor(model)
+    twins = [predictor.predict(each) for each in images]
+
+    def check(position: int, status: int, body: bytes) -> None:
+        assert status == 200, body
+        answer, twin = json.loads(body)["predictions"][0], twins[position]
+        assert (answer["label"], answer["abstain"]) == (twin["label"][0], twin["abstain"][0])
+        assert abs(answer["confidence"] - twin["confidence"][0]) < 1e-5
+
+    return check
+
+
+def _port(url: str) -> int:
+    return int(url.rpartition(":")[2])
+
+
+def throughput(folder: Path) -> Iterator[Row]:
+    from benchmarks.subjects import small_file
+
+    model = small_file(folder)
+    images = [path.read_bytes() for path in sorted(folder.glob("small-photos/*/*"))[:64]]
+    requests, check = list(map(upload, images)), against_offline(model, images)
+    with (
+        serving(model) as (_, ours),
+        serving(model, command=(sys.executable, "-m", "benchmarks.plain_server")) as (_, peer),
+    ):
+        counts = [[drive(_port(url), requests, 32, 2, check) for url in (ours, peer)] for _ in range(6)]
+    yield Row(
+        "`serve`, 32 clients uploading to a small model", "a plain FastAPI app", [a / b for a, b in counts[1:]], 1.5
+    )
+
+
+def _gauge(client: httpx.Client, name: str) -> float:
+    return float(re.findall(rf"^{name}\S* (\S+)$", client.get("/metrics").text, re.MULTILINE)[0])
+
+
+def soak(model: Path, images: np.ndarray) -> None:
+    random, encoded = np.random.default_rng(0), []
+    for pixels in images[:300]:
+        to_pillow(pixels).resize(random.choice([28, 32, 40, 120, 500], 2).tolist()).save(buffer := io.BytesIO(), "PNG")
+        encoded.append(buffer.getvalue())
+    requests, check = list(map(upload, encoded)), against_offline(model, encoded)
+    with serving(model) as (_, url), httpx.Client(base_url=url) as client:
+        answers, memory = 0, []
+        for _ in range(6):
+            answers += drive(_port(url), requests, 64, 10, check)
+            memory.append(round(_gauge(client, "process_resident_memory_bytes") / 1e6))
+    print(f"64 clients for 60 s: {answers:,} answers, all 200 and equal to offline. MB after each 10 s: {memory}")
+
+
+def drift(model: Path, images: np.ndarray) -> None:
+    with serving(model) as (_, url), httpx.Client(base_url=url) as client:
+
+        def gauges(stream: np.ndarray) -> Iterator[float]:
+            for batch in np.split(stream, range(10, len(stream), 10)):
+                tensor = {"name": "image", "datatype": "UINT8", "shape": batch.shape, "data": batch.ravel().tolist()}
+                client.post(f"/v2/models/{model.stem}/infer", json={"inputs": [tensor]}).raise_for_status()
+                yield _gauge(client, "calwrap_drift")
+
+        print(f"Over {len(images):,} clean test images, calwrap_drift peaks at {max(gauges(images)):.1f}")
+        shifted = np.array(list(gauges(shift_images(images[:500], "T2", 0, range(500)))))
+    fired = f"after {10 * (1 + (shifted > ALERT).argmax())} images" if shifted.max() > ALERT else "never"
+    print(f"Under T2 it passes {ALERT} {fired}, and is {shifted[-1]:.1f} after 500")
+
+
+if __name__ == "__main__":
+    file = Path(sys.argv[1])
+    manifest = calwrap.Predictor(file).manifest
+    rows = load(manifest["data"]["name"]).split("test")
+    test_images = np.asarray(rows.source.images(rows.index, len(manifest["input"]["preprocessing"]["mean"])))
+    drift(file, test_images[np.random.default_rng(0).permutation(len(test_images))])
+    soak(file, test_images)
