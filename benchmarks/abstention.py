@@ -56,13 +56,17 @@ def measure(checkpoint: Path, data: str, development: bool) -> dict[str, str]:
     def refused(name: str) -> str:
         return " / ".join(f"{plain[name][other]['refused']['novel']:.1%}" for other in ("mnist", "gaussian", "T0"))
 
+    def ratio(figures: dict[str, Any], other: str, base: str) -> str:
+        return f"{figures[other]:.3f} ÷ {figures[base]:.3f} = {figures[other] / figures[base]:.2f}"
+
+    cost = clean["adaptive"]["calibrated"]["ece"] - clean["scalar"]["calibrated"]["ece"]
     return {
         "Clean accuracy": f"{clean['scalar']['raw']['accuracy']:.3f}",
         "Refused as novel at 2%: MNIST / noise / clean": refused("scalar"),
         "Refused as novel at 1%: MNIST / noise / clean": refused("strict"),
-        "Shifted ECE, adaptive ÷ scalar": f"{ece['adaptive']:.3f} ÷ {ece['scalar']:.3f} = {ece['adaptive'] / ece['scalar']:.2f}",
-        "Clean ECE, adaptive − scalar": f"{clean['adaptive']['calibrated']['ece'] - clean['scalar']['calibrated']['ece']:+.3f}",
-        "Shifted, wrong and answered: gate on ÷ off": f"{wrong['scalar']:.3f} ÷ {wrong['no gate']:.3f} = {wrong['scalar'] / wrong['no gate']:.2f}",
+        "Shifted ECE, adaptive ÷ scalar": ratio(ece, "adaptive", "scalar"),
+        "Clean ECE, adaptive − scalar": f"{cost:+.3f}",
+        "Shifted, wrong and answered: gate on ÷ off": ratio(wrong, "scalar", "no gate"),
         "Clean coverage: gate on / off": f"{clean['scalar']['coverage']:.3f} / {clean['no gate']['coverage']:.3f}",
         "Sets at 0.95: coverage / size": f"{clean['sets']['set_coverage']:.3f} / {clean['sets']['set_size']:.2f}",
     }

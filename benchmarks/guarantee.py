@@ -43,8 +43,8 @@ def mapie(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
 def main() -> None:
     print("| Model | Rows | Method | Answered | Broken |\n|---|--:|---|--:|--:|")
     random = np.random.default_rng(1)
-    for name, (scale, *shape) in MODELS.items():
-        population = np.sort((1 - scale * random.beta(*shape, 2_000_000)).astype(np.float32))
+    for name, (scale, a, b) in MODELS.items():
+        population = np.sort((1 - scale * random.beta(a, b, 2_000_000)).astype(np.float32))
         risks = np.cumsum(1 - population[::-1].astype(float))[::-1] / np.arange(len(population), 0, -1)
         for rows in 15_000, 1000:
             cuts: dict[str, list[int]] = {"ours": [], "mapie": [], "bonferroni": []}

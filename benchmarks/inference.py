@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -31,7 +32,7 @@ def graph_cost(folder: Path) -> Iterator[Row]:
 
     peer = session(bare)
     for gate, target in (0, 1.02), (0.02, 1.05):
-        steps = {"size": 224, "mean": MEAN, "std": STD, "input": "tensor"}
+        steps: dict[str, Any] = {"size": 224, "mean": MEAN, "std": STD, "input": "tensor"}
         manifest = calwrap.export(network, data=images, novelty_rate=gate, out=folder / "tensor.onnx", **steps)["model"]
         ours = session(folder / "tensor.onnx")
         assert manifest["taps"] == (5 if gate else 0)
@@ -54,7 +55,7 @@ def predictor(folder: Path) -> Iterator[Row]:
     encoded = [path.read_bytes() for path in sorted(images.glob("*/*"))[:48]]
     steps = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)
     prepare, ours = transforms.Compose(steps), calwrap.Predictor(resnet_file(folder), device="cpu")
-    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def peer(batch: int) -> torch.Tensor:
@@ -77,15 +78,11 @@ def predictor(folder: Path) -> Iterator[Row]:
 
 def second_evaluation(folder: Path) -> Iterator[Row]:
     model, data, ratios = resnet_file(folder), photos(folder / "fresh", 150, (500, 375), seed=1), []
+    evaluate = functools.partial(calwrap.evaluate, model, data=data, shift="T0,T1,T2,T3")
     for _ in range(3):
         prune(0)
-        results = list[dict]()
-        times = [
-            seconds(lambda r=results: r.append(calwrap.evaluate(model, data=data, shift="T0,T1,T2,T3")))
-            for _ in range(2)
-        ]  # type: ignore[misc]
-        assert results[0]["sets"]["T3"] | {"cached": True} == results[1]["sets"]["T3"]
-        ratios.append(times[0] / times[1])
+        ratios.append(seconds(evaluate) / seconds(evaluate))
+    assert all(each["cached"] for each in evaluate()["sets"].values())
     yield Row("A second `evaluate` of that ResNet-18 on 150 images, T0–T3", "the first", ratios, 20)
 
 
@@ -97,7 +94,7 @@ def start_up(folder: Path) -> Iterator[Row]:
             subprocess.run, [sys.executable, *map(str, arguments)], check=True, capture_output=True
         )
 
-    commands = {
+    commands: dict[str, list[object]] = {
         "`calwrap --help`": ["--help"],
         "`predict` on one image": ["predict", model, folder / "small-photos/0/0.jpg"],
     }

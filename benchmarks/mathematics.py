@@ -67,7 +67,7 @@ def temperature(folder: Path) -> Iterator[Row]:
         peer(logits[:50, :10], np.arange(50) % 10)
         trials[name] = seconds(functools.partial(peer, logits[:10_000], labels[:10_000]))
     print(f"Seconds on a fifth of the rows: {trials}", file=sys.stderr)
-    fastest, found = min(trials, key=trials.__getitem__), {}
+    fastest, found = min(trials, key=trials.__getitem__), dict[str, float]()
     ratios = time_ratios(
         lambda: found.update(peer=peers[fastest](logits, labels)),
         lambda: found.update(ours=fit_temperature(Logits.of(logits, labels))),
@@ -94,9 +94,9 @@ def all_metrics(folder: Path) -> Iterator[Row]:
         )
         p = given.softmax(1)
         found = {
-            "accuracy": functional.accuracy(p, truth, "multiclass", **options),  # type: ignore[arg-type]
-            "ece": functional.calibration_error(p, truth, "multiclass", norm="l1", **options),  # type: ignore[arg-type]
-            "mce": functional.calibration_error(p, truth, "multiclass", norm="max", **options),  # type: ignore[arg-type]
+            "accuracy": functional.accuracy(p, truth, "multiclass", **options),
+            "ece": functional.calibration_error(p, truth, "multiclass", norm="l1", **options),
+            "mce": functional.calibration_error(p, truth, "multiclass", norm="max", **options),
             "brier": 1000 * functional.mean_squared_error(p, torch.zeros_like(p).scatter_(1, truth[:, None], 1)),
             "nll": cross_entropy(given, truth),
         }

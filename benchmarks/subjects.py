@@ -24,7 +24,7 @@ def photos(folder: Path, count: int, size: tuple[int, int], seed: int = 0) -> Pa
     for number in range(count):
         smooth = Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
         (folder / str(number % 10)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save(
+        Image.fromarray((np.asarray(smooth) + grain).clip(0, 255).astype(np.uint8)).save(
             folder / str(number % 10) / f"{number}.jpg", quality=90
         )
     return folder

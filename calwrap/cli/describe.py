@@ -44,10 +44,10 @@ def print_manifest(manifest: dict[str, Any]) -> None:
 
 def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
     source, takes = manifest["source"], manifest["input"]
-    if "arch" in source:
-        yield "Model", f"{source['arch']}, trained with {' + '.join(source['plugins'])}"
+    if source.get("plugins"):
+        yield "Model", f"{source.get('arch')}, trained with {' + '.join(source['plugins'])}"
     elif "output" in source:
-        yield "Model", f'your own, whose output "{source["output"]}" holds {source["scores"]}'
+        yield "Model", f'your own, whose output "{source["output"]}" holds {source.get("scores")}'
     yield "Classes", f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}"
     yield "Input", _input(takes, source) + ("; run it one row at a time" if takes["row_by_row"] else "")
     yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
@@ -58,14 +58,16 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if manifest["guarantee"]:
         yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"
     if manifest["set_coverage"]:
-        size = manifest["calibration"]["set_size"]
-        yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size:.2f}")
+        size = number(manifest["calibration"].get("set_size"), 2)
+        yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size}")
 
 
 def _input(takes: dict[str, Any], source: dict[str, Any]) -> str:
     steps = takes["preprocessing"]
     if steps is None:
-        return "the model's own inputs" if takes["kind"] == "own" else f"scores: float32, holding {source['scores']}"
+        return (
+            "the model's own inputs" if takes["kind"] == "own" else f"scores: float32, holding {source.get('scores')}"
+        )
     (height, width), channels = steps["size"], len(steps["mean"])
     if takes["kind"] == "tensor":
         mean, std = (", ".join(f"{value:.4f}" for value in steps[key]) for key in ("mean", "std"))

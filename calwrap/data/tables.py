@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -59,10 +60,10 @@ def read_csv(path: Path) -> Dataset:
     assert label_at is not None
     # A spreadsheet or pandas may have turned the label 3 into 3.0.
     labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(label_at).values()]
-    spellings = {name.casefold(): name for name in set(labels)}
-    if odd := [name for name in set(labels) if spellings[name.casefold()] != name]:
+    spellings = {_plain(name): name for name in set(labels)}
+    if odd := [name for name in set(labels) if spellings[_plain(name)] != name]:
         raise CalwrapError(
-            f'{path} has the labels "{odd[0]}" and "{spellings[odd[0].casefold()]}". Spell a class one way.'
+            f'{path} has the labels "{odd[0]}" and "{spellings[_plain(odd[0])]}". Spell a class one way.'
         )
     if path_at is None:
         rows, classes, names_columns = _scores(table, label_at, labels)
@@ -75,6 +76,10 @@ def read_csv(path: Path) -> Dataset:
 
 def _word(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
+
+
+def _plain(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".\0")
 
 
 def _positions(labels: list[str], classes: tuple[str, ...]) -> list[int]:
@@ -132,6 +137,7 @@ def _located(table: Path, line: int, text: str) -> Path:
 
 def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple[str, ...] | None, bool]:
     columns = [at for at, name in enumerate(table.header) if at != label_at and _word(name) not in OTHER_WORDS]
+    columns = [at for at in columns if any(re.search(r"\d", row[at]) for row in table.rows.values())]  # not remarks
     if not columns:
         raise CalwrapError(f'{table.path} needs a "path" column, or columns of scores, beside its labels.')
     scores = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
@@ -152,9 +158,10 @@ def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple
     if all(re.fullmatch(r"-?\d{1,9}", label) for label in labels):
         return Rows.of(source, list(map(int, labels))), None, False
     classes = class_order(set(labels))
-    if len(columns) > 1 and len(classes) > len(columns):
-        known = {name.casefold() for name in headings + bare}
-        line, label = next(pair for pair in zip(table.rows, labels, strict=True) if pair[1].casefold() not in known)
+    known = {name.casefold() for name in headings + bare}
+    strays = [pair for pair in zip(table.rows, labels, strict=True) if pair[1].casefold() not in known]
+    if len(columns) > 1 and strays and (len(classes) > len(columns) or len(strays) < len(labels)):
+        line, label = strays[0]
         raise CalwrapError(
             f'{table.path}, line {line}: the label "{label}" is none of the columns {listing(headings)}.'
         )

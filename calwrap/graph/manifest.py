@@ -1,12 +1,12 @@
 """What a file says about itself: JSON under the metadata key `calwrap`."""
 
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from calwrap.errors import CalwrapError, cause, check_format
+from calwrap.graph.manifest_shape import SHAPE, check_shape
 from calwrap.preprocessing import Preprocessing
 
 FORMAT = 1
@@ -41,8 +41,8 @@ class DataRecord:
     pixel_std: list[float] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.fingerprints, dict) or len(bytes.fromhex(self.sketch)) % 8:
-            raise ValueError("its fingerprints are malformed")
+        if len(bytes.fromhex(self.sketch)) % 8:
+            raise ValueError("its sketch is malformed")
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,17 @@ class Manifest:
     input: Input
     source: dict[str, Any]  # where the model came from
     data: DataRecord
-    calibration: dict[str, Any] = field(default_factory=dict)  # the figures on the calibration rows
+    calibration: dict[str, Any]  # the figures on the calibration rows
     novelty_threshold: float | None = None
     guarantee: dict[str, Any] | None = None
     set_coverage: float | None = None
     taps: int = 0
 
     def __post_init__(self) -> None:
-        numbers = self.temperature, self.threshold, self.expected_coverage, self.novelty_threshold or 0
-        if not all(map(math.isfinite, numbers)) or not 0 <= self.expected_coverage <= 1:
-            raise ValueError("a figure is out of range")
-        if len(self.classes) < 2 or not all(isinstance(name, str) for name in self.classes):
-            raise ValueError("it needs two or more class names")
-        if not all(isinstance(part, dict) for part in (self.source, self.calibration, self.guarantee or {})):
-            raise ValueError("a part is not an object")
+        if not 0 <= self.expected_coverage <= 1 or not 0 <= self.calibration["calibrated"]["mean_confidence"] <= 1:
+            raise ValueError("a share is out of range")
+        if len(self.classes) < 2 or self.calibration["n"] < 1:
+            raise ValueError("it has too few classes or rows")
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps({"format": FORMAT} | asdict(self)))
@@ -83,6 +80,8 @@ class Manifest:
 
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> "Manifest":
+        check_shape(stored, SHAPE)
+        json.dumps(stored, allow_nan=False)
         taken = _known(Input, stored["input"])
         taken["preprocessing"] = taken["preprocessing"] and Preprocessing.from_json(taken["preprocessing"])
         parts: dict[str, Any] = {

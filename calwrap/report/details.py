@@ -18,7 +18,7 @@ CURVE_POINTS, HISTOGRAM_BINS = 100, 20
 
 
 def with_details(evaluation: Evaluation) -> dict[str, Any]:
-    document = evaluation.to_json() | {"history": evaluation.file.history}
+    document: dict[str, Any] = evaluation.to_json() | {"history": evaluation.file.history}
     classes = evaluation.file.manifest.classes
     for name, scored in evaluation.sets.items():
         figures, outcomes = document["sets"][name], scored.outcomes

@@ -118,7 +118,7 @@ def bars(groups: Sequence[str], series: Mapping[str, tuple[Any, ...]], up: str) 
         for number, (colour, values) in enumerate(series.items()):
             heights, *spread = (np.array(each, float) for each in values)
             left = np.arange(len(groups)) - 0.42 + number * width
-            errors = {"yerr": spread[0], "error_kw": {"linewidth": 0.7}} if spread else {}
+            errors: dict[str, Any] = {"yerr": spread[0], "error_kw": {"linewidth": 0.7}} if spread else {}
             axes.bar(left, heights, width, align="edge", color=colour, **errors)
         axes.set_xticks(range(len(groups)), groups)
         axes.set(ylabel=up)

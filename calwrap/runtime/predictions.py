@@ -26,7 +26,7 @@ def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterat
             "abstain": bool(outputs["abstain"][row]),
             "reason": REASONS[outputs["reason"][row]],
             "novelty": float(outputs["novelty"][row]),
-        } | ({} if sets is None else {"prediction_set": [classes[k] for k in np.flatnonzero(sets[row])]})
+        } | ({} if sets is None else {"prediction_set": [classes[k] for k in np.flatnonzero(sets[row]).tolist()]})
 
 
 def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[dict[str, Any]]:

@@ -39,7 +39,8 @@ class Monitor:
         self._expected.labels(model).set(1 - manifest.expected_coverage)
         self._recent.labels(model).set_function(drift.abstain_rate)
         self._drift.labels(model).set_function(drift.score)
-        rows, confidence, novelty = (each.labels(model) for each in (self._rows, self._confidence, self._novelty))
+        rows = self._rows.labels(model)
+        confidence, novelty = self._confidence.labels(model), self._novelty.labels(model)
         abstentions = {code: self._abstentions.labels(model, reason) for code, reason in enumerate(REASONS) if reason}
 
         def observe(batches: list[Arrays]) -> None:

@@ -16,6 +16,8 @@ from calwrap.serving.limits import Limits, Refusal
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_ROW_VALUES = 2**14  # along any axis of an input that is not an image: attention's cost is its square
+JSON_KINDS: dict[type, str] = {dict: "object", list: "list", str: "string"}
+JSON_VALUES: dict[str, set[type]] = {"f": {int, float}, "b": {bool}, "O": {str}}
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def _count(text: str, most: int) -> int:
 
 def _typed(value: Any, kind: type, what: str) -> Any:
     if not isinstance(value, kind):
-        raise CalwrapError(f"{what} must be a JSON {({dict: 'object', list: 'list', str: 'string'})[kind]}.")
+        raise CalwrapError(f"{what} must be a JSON {JSON_KINDS[kind]}.")
     return value
 
 
@@ -151,7 +153,7 @@ def _from_json(data: Any, port: Port) -> np.ndarray:
     try:
         # As objects first: a list of numbers with one long string in it would otherwise become all long strings.
         values = np.array(_typed(data, list, f'The data of "{port.name}"'), object).ravel()
-        allowed = {"f": {int, float}, "b": {bool}, "O": {str}}.get(port.dtype.kind, {int})
+        allowed = JSON_VALUES.get(port.dtype.kind, {int})
         if set(map(type, values)) <= allowed:
             with np.errstate(over="ignore"):
                 return values.astype(port.dtype)

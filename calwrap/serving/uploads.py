@@ -1,5 +1,6 @@
 """Images sent as a multipart form."""
 
+import logging
 from collections.abc import AsyncGenerator
 
 from starlette.datastructures import Headers, UploadFile
@@ -9,6 +10,8 @@ from calwrap.data.images import opened
 from calwrap.errors import CalwrapError, cause
 from calwrap.runtime.loaded import Arrays, LoadedModel
 from calwrap.serving.limits import Limits, Refusal
+
+logging.getLogger("python_multipart").setLevel(logging.ERROR)  # the client is told, and may not fill our log
 
 HOW = 'Send images as multipart/form-data in the field "file", as in curl -F file=@photo.jpg.'
 Upload = tuple[str, bytes]

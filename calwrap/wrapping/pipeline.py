@@ -97,7 +97,7 @@ def _record(data: CalibrationData, backbone: Backbone, options: Options) -> Data
     fingerprints = {name: rows.fingerprint for name, rows in fitted.items()} | data.earlier
     mean = std = None
     sketch = ""
-    if backbone.takes_pixels(data.rows):
+    if backbone.takes.preprocessing and data.rows.source.has_images:
         # Rows of scores or of a table repeat by chance, so only for images does a partial overlap mean anything.
         sketch = provenance.sketch(fitted.values())
         height, width = backbone.takes.preprocessing.size

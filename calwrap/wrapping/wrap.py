@@ -62,7 +62,7 @@ def wrap(
     dataset = load(data, chosen.download)
     if earlier:
         if earlier.manifest.input.kind == "scores":
-            check_scores(dataset.title, any_rows(dataset), earlier.manifest.source["scores"])
+            check_scores(dataset.title, any_rows(dataset), earlier.manifest.source.get("scores"))
         bare, record = _unwrapped(earlier, images, named), earlier.manifest.data
         rows = calibration_data(dataset, bare.classes, record.fingerprints.get("train"), record.val_share)
         return calibrate(bare, rows, chosen, target)
@@ -104,8 +104,8 @@ def _from_scores(dataset: Dataset, images: ImageOptions, classes: tuple[str, ...
     name = rows.source.score_column()
     if name is None or images != ImageOptions():
         raise CalwrapError(
-            f'Give a model to wrap. Without one, {dataset.title} must hold "logits" or "probabilities", and the '
-            "options for images do not apply."
+            f'Give a model to wrap. Without one, {dataset.title} must hold "logits" or "probabilities" (in a CSV, '
+            "scores and no path column), and the options for images do not apply."
         )
     improbable, column = check_scores(dataset.title, rows), rows.source.columns[name]
     width = int(np.prod(column.shape[1:]))

@@ -47,7 +47,7 @@ def test_a_spreadsheets_csv_reads_like_a_clean_one(read, variant):
 
 
 def test_scores_with_decimal_commas_and_an_index(read):
-    rows = read(";logit_0;logit_1;Label\n0;1,5;−2;1,0\n1;2e-1;0;0\n").split("all")
+    rows = read(";logit_0;logit_1;Label;Remarks\n0;1,5;−2;1,0;checked\n1;2e-1;0;0\n").split("all")
     assert rows.source.columns["scores"].tolist() == [[1.5, -2], [0.2, 0]] and rows.labels.tolist() == [1, 0]
 
 
@@ -65,7 +65,8 @@ def test_a_split_column_is_obeyed(read):
         (CLEAN + "img/dog/1.png,", 'line 5: "label" is empty'),
         (CLEAN + "img/dog/1.png,Dog", "Spell a class one way"),
         (CLEAN + "img/dog/1.png,dog,big", "line 5: there are 3 cells"),
-        ("a,b,label\n1,x,0", 'line 2: "x" under "b" is not a number'),
+        ("a,b,label\n1,x,0\n1,2,0", 'line 2: "x" under "b" is not a number'),
+        ("cat,dog,label\n1,2,cat\n3,4,dgo", 'line 3: the label "dgo" is none of the columns'),
         ("a,b\n1,2", 'no header with a "label"'),
         ("path,label\n", "no rows"),
     ],

@@ -42,11 +42,10 @@ def check_image_model(module, prepare):
             1
         )
     np.testing.assert_array_equal(calwrap.Predictor("model.onnx").predict(images[1050:])["label"], expected)
-    assert calwrap.evaluate("model.onnx", data=zip_pairs(images[1050:], expected))["sets"]["T0"]["raw"]["accuracy"] == 1
-
-
-def zip_pairs(images, labels):
-    return iter([(image, int(label)) for image, label in zip(images, labels, strict=True)])
+    assert (
+        calwrap.evaluate("model.onnx", data=zip(images[1050:], expected, strict=True))["sets"]["T0"]["raw"]["accuracy"]
+        == 1
+    )
 
 
 def test_resnet50():

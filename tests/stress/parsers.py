@@ -1,0 +1,178 @@
+"""Seeded malformed inputs for every parser written here. Each must work, or raise calwrap's own error."""
+
+import copy
+import gzip
+import io
+import json
+import os
+import random
+import resource
+import signal
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+from PIL import Image
+
+import calwrap
+from calwrap.cli.describe import print_manifest
+from calwrap.data.idx import read_idx
+from calwrap.data.loading import load
+from calwrap.errors import CalwrapError
+from calwrap.graph.manifest import Manifest
+from calwrap.plugin.discovery import discover
+from calwrap.plugin.specs import parse
+from calwrap.runtime.loaded import LoadedModel
+from calwrap.serving.app import Service, create_app
+from calwrap.serving.drift import Drift
+from calwrap.serving.limits import Limits
+from calwrap.studies.plan import read_plan
+from tests.graphs import IMAGE_OPTIONS, cnn, pictures
+from tests.samples import idx_bytes
+
+PIECES = [
+    b"",
+    b"\0",
+    b"\xff\xfe",
+    b'"',
+    b",",
+    b";",
+    b"\n",
+    b"\r",
+    b"=",
+    b":",
+    b"-1",
+    b"1e999",
+    b"nan",
+    b"9" * 30,
+    b"[",
+    b"{",
+    b"\\",
+    "²é".encode(),
+]
+ODD_VALUES = [None, True, -1, 0, 2**70, 1.5, float("nan"), "", "x", [], [[]], [1, "a"], {}, {"a": 1}]
+
+
+def mutated(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.choice([1, 1, 2, 4])):
+        at = rng.randrange(len(content) + 1)
+        piece = rng.choice([rng.choice(PIECES), rng.randbytes(1), content[at : at + 9] * 2])
+        content[at : at + rng.choice([0, 1, 1, 3, 12, 10**6][: rng.choice([5, 6])])] = piece
+    return bytes(content)
+
+
+def mutated_json(document, rng):
+    """Valid JSON with one odd or missing value, or now and then damaged text."""
+    if rng.random() < 0.2:
+        return mutated(json.dumps(document).encode(), rng)
+    holder = document = copy.deepcopy(document)
+    while True:
+        key = rng.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        if not (isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.8):
+            break
+        holder = holder[key]
+    if rng.random() < 0.2:
+        del holder[key]
+    else:
+        holder[key] = rng.choice(ODD_VALUES)
+    return json.dumps(document).encode()
+
+
+def written(name, content):
+    Path(name).write_bytes(content)
+    return Path(name)
+
+
+def parsers(client, manifest):
+    """For each parser, a function of a random generator. Files go in the current folder."""
+    registry, idx, picture, arrays = discover(), idx_bytes(np.arange(24).reshape(2, 3, 4)), io.BytesIO(), io.BytesIO()
+    Image.fromarray(pictures(1)[0][0]).save(picture, "PNG")
+    np.savez(arrays, logits=np.eye(2), labels=[0, 1])
+    written("a.png", picture.getvalue())
+    tables = (
+        b"id;p_a;p_b;label\n1;0,2;0,8;b\n2;0,7;0,3;a\n",
+        b"Title\npath,label,split\na.png,cat,val\n.\\a.png,3,test\n",
+    )
+    study = b'epochs = 2\nlr = 0.1\nshift = ["T1"]\n[[grid]]\nplugin = ["mixup + focal:gamma=2"]\nseed = [0, 1]\n'
+    tensor = {"name": "image", "datatype": "UINT8", "shape": [1, 2, 1, 3]}
+    outputs = {"id": "1", "outputs": [{"name": "label", "parameters": {"binary_data": True}}]}
+    form = (
+        b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
+        + picture.getvalue()
+        + b"\r\n--b--\r\n"
+    )
+
+    def post(path, body, headers):
+        response = client.post(path, content=body, headers=headers)
+        assert response.status_code < 500
+        if response.status_code != 200:
+            raise CalwrapError(response.json()["error"])
+
+    def binary(rng):
+        head = mutated_json({"inputs": [tensor | {"parameters": {"binary_data_size": 6}}]}, rng)
+        post("/v2/models/m/infer", head + bytes(6), {"Inference-Header-Content-Length": str(len(head))})
+
+    def read_manifest(rng):
+        parsed = Manifest.from_metadata({"calwrap": mutated_json(manifest, rng).decode(errors="replace")}, "m.onnx")
+        print_manifest(parsed.to_json())
+        json.dumps(parsed.to_json(), allow_nan=False)
+        Drift(parsed)
+
+    return {
+        "plugin spec": lambda rng: parse(
+            mutated(b"maxent_var:gamma=2,form=local", rng).decode(errors="replace"), registry
+        ),
+        "IDX": lambda rng: read_idx(written("x", mutated(idx, rng)), (3,)),
+        "gzipped IDX": lambda rng: read_idx(written("x.gz", mutated(gzip.compress(idx, mtime=0), rng)), (3,)),
+        "CSV": lambda rng: load(written("x.csv", mutated(rng.choice(tables), rng))),
+        "npz": lambda rng: load(written("x.npz", mutated(arrays.getvalue(), rng))),
+        "study file": lambda rng: read_plan(written("x.toml", mutated(study, rng))),
+        "manifest": read_manifest,
+        "JSON request": lambda rng: post(
+            "/v2/models/m/infer", mutated_json({"inputs": [tensor | {"data": [1] * 6}]} | outputs, rng), {}
+        ),
+        "binary request": binary,
+        "upload": lambda rng: post("/predict", mutated(form, rng), {"content-type": "multipart/form-data; boundary=b"}),
+    }
+
+
+def fuzz(count, before_each=lambda: None):
+    """Returns how many inputs were accepted and refused, and a line for each fault."""
+    from fastapi.testclient import TestClient
+
+    onnx.save(cnn(), "source.onnx")
+    manifest = calwrap.wrap(
+        "source.onnx", data=pictures(2000), max_error=0.3, set_coverage=0.9, out="m.onnx", **IMAGE_OPTIONS
+    )["model"]
+    tally, faults = Counter(), []
+    with TestClient(create_app(Service({"m": LoadedModel("m.onnx", "cpu")}, Limits(), None, 8))) as client:
+        targets = list(parsers(client, manifest).items())
+        for seed in range(count):
+            name, target = targets[seed % len(targets)]
+            before_each()
+            try:
+                target(random.Random(seed))
+                tally["accepted"] += 1
+            except CalwrapError:
+                tally["refused"] += 1
+            except Exception as error:
+                faults.append(f"{name}, seed {seed}: {error!r:.150}")
+    return tally, faults
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_DATA, (4 * 2**30, 4 * 2**30))
+    with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("w") as sys.stdout:
+        os.chdir(folder)
+        os.environ["CALWRAP_CACHE"] = folder
+        outcomes, found = fuzz(10_000, lambda: signal.alarm(20))  # a hang ends the process
+        signal.alarm(0)
+    sys.stdout = sys.__stdout__
+    print(*found, f"10,000 malformed inputs: {dict(outcomes)}, {len(found)} faults", sep="\n")
+    sys.exit(bool(found))

@@ -1,0 +1,58 @@
+"""Run each page's `sh` and `python` blocks, in order, on stand-in files. `console` blocks are only parsed."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from calwrap.cli import main
+from tests.graphs import cnn, text_model
+from tests.samples import miscalibrated, write_folders
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def stand_ins(tmp_path, exported):
+    for seed, folder in enumerate(["photos", "val", "test", "recent"]):
+        write_folders(tmp_path / folder, ["cat", "dog", "fox"], 15, seed=seed)
+    shutil.copy(exported, "model.onnx")
+    shutil.copy(exported.with_suffix(".pt"), "model.pt")
+    shutil.copy("val/cat/0.png", "photo.png")
+    their = cnn()
+    for dim in their.graph.input[0].type.tensor_type.shape.dim[2:]:
+        dim.dim_param = "side"
+    onnx.save(their, "their.onnx")
+    onnx.save(text_model(), "sentiment.onnx")
+    tokens = np.random.default_rng(0).integers(0, 50, (40, 8))
+    np.savez("tokens.npz", input_ids=tokens, attention_mask=tokens >= 0, labels=tokens.mean(1) > 25)
+    np.savez("logits.npz", **dict(zip(["logits", "labels"], miscalibrated(5000), strict=True)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_on_a_page_work(cli, stand_ins, page):
+    text = page.read_text("utf-8")
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        commands = [
+            shlex.split(line, comments=True) for line in re.findall(r"(?:^|-m )calwrap (.*)", block, re.MULTILINE)
+        ]
+        if language == "toml":
+            Path("mine.toml").write_text(block)
+        elif language == "python":
+            Path("block.py").write_text(block)
+            module = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+            runpy.run_path("block.py", {"module": module}, "__main__")
+        for name, *arguments in commands if language in ("sh", "console") else []:
+            if language == "sh":
+                cli(name, *arguments)
+            else:
+                main.commands[name].make_context(name, arguments)
+    for target in re.findall(r"\]\((?!https?:)([^)#]*)", text):
+        assert (page.parent / target).exists(), target
