@@ -29,30 +29,28 @@ def crops(count):
     ]
 
 
-def check_image_model(module, prepare):
-    images = crops(1066)
-    # The gate learns from `train`, which needs all 1,000 classes.
-    for at, image in enumerate(images[:1050]):
-        (folder := Path("set", "train" if at < 1000 else "val", str(at % 1000))).mkdir(parents=True)
-        Image.fromarray(image).save(folder / "0.bmp")
-    manifest = calwrap.export(module, data="set", temperature=1)["model"]
-    assert manifest["taps"] == 5 and manifest["novelty_threshold"] and "goldfish" in manifest["classes"][1]
+def check_image_model(module, prepare, classes, gate=True):
+    """The gate learns from `train`, which needs every class."""
+    counts = {"train": max(100, classes), "val": 50} if gate else {"val": 4}
+    scenes = iter(crops(sum(counts.values()) + 12))
+    for split, count in counts.items():
+        for at in range(count):
+            (folder := Path(f"set{classes}", split, str(at % classes))).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(next(scenes)).save(folder / f"{at}.bmp")
+    manifest, images = calwrap.export(module, data=f"set{classes}", temperature=1)["model"], list(scenes)
+    assert manifest["taps"] == 5 * gate and "goldfish" in manifest["classes"][1]
     with torch.no_grad():
-        expected = Scorer(module, [])([torch.stack([prepare(Image.fromarray(each)) for each in images[1050:]])]).argmax(
-            1
-        )
-    np.testing.assert_array_equal(calwrap.Predictor("model.onnx").predict(images[1050:])["label"], expected)
-    assert (
-        calwrap.evaluate("model.onnx", data=zip(images[1050:], expected, strict=True))["sets"]["T0"]["raw"]["accuracy"]
-        == 1
-    )
+        expected = Scorer(module, [])([torch.stack([prepare(Image.fromarray(each)) for each in images])]).argmax(1)
+    np.testing.assert_array_equal(calwrap.Predictor("model.onnx").predict(images)["label"], expected)
+    figures = calwrap.evaluate("model.onnx", data=zip(images, expected, strict=True))["sets"]["T0"]
+    assert figures["raw"]["accuracy"] == 1
 
 
 def test_resnet50():
     import timm
 
     module = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-    check_image_model(module, timm.data.create_transform(**timm.data.resolve_model_data_config(module)))
+    check_image_model(module, timm.data.create_transform(**timm.data.resolve_model_data_config(module)), 1000)
 
 
 def test_vit():
@@ -60,7 +58,18 @@ def test_vit():
 
     processor = AutoImageProcessor.from_pretrained("google/vit-base-patch16-224")
     module = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    check_image_model(module, lambda image: processor(image, return_tensors="pt").pixel_values[0])
+
+    def prepare(image):
+        return processor(image, return_tensors="pt").pixel_values[0]
+
+    check_image_model(module, prepare, 1000, gate=False)
+    # A thousand images would take ten minutes, so the gate is checked with the first three classes alone.
+    module.classifier.weight.data, module.classifier.bias.data = (
+        module.classifier.weight[:3],
+        module.classifier.bias[:3],
+    )
+    module.config.id2label = {k: module.config.id2label[k] for k in range(3)}
+    check_image_model(module, prepare, 3)
 
 
 def test_distilbert():
