@@ -1,0 +1,105 @@
+"""What a release promises. Entries here, and the files in format_1, may be added to but never changed."""
+
+import inspect
+import json
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import calwrap
+from calwrap.cli import main
+from calwrap.evaluation.harness import run_evaluation
+from calwrap.runtime.backbone import Backbone
+from calwrap.studies import study
+from calwrap.wrapping.options import Options
+
+STORED = Path(__file__).parent / "format_1"
+COMPUTE = "device batch-size seed"
+CALIBRATION = f"temperature correction shift coverage max-error delta novelty-rate set-coverage download {COMPUTE}"
+FLAGS = {
+    "train": f"plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
+    "export": f"data input out json {CALIBRATION}",
+    "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}",
+    "evaluate": f"data split shift ood bins report download json {COMPUTE}",
+    "predict": f"csv json {COMPUTE}",
+    "serve": f"host port max-body-mb max-pixels max-batch max-queue {COMPUTE}",
+    "study": f"out plugin epochs shard download json {COMPUTE}",
+    "inspect": "triton json",
+    "plugins": "json",
+    "doctor": "json",
+    "cache": "prune json",
+}
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("CALWRAP_CACHE", str(tmp_path / "cache"))
+    return json.loads(Path("expected.json").read_text())
+
+
+def keys(document, prefix=""):
+    """The path to every value."""
+    if isinstance(document, dict):
+        return {path for key, value in document.items() for path in {f"{prefix}/{key}", *keys(value, f"{prefix}/{key}")}}
+    return keys(document[0], prefix) if isinstance(document, list) and document else set()
+
+
+def test_public_names():
+    assert calwrap.__all__ == ["Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
+    assert calwrap.metrics.__all__ == ["aurc", "auroc", "ece", "mce", "oe", "summary"]
+    assert calwrap.plugin.__all__ == ["BatchTransform", "Context", "Loss", "LossFunction", "TransformFunction", "hookimpl"]
+    assert {"classes", "manifest", "predict", "provider"} <= set(dir(calwrap.Predictor))
+    assert [each.name for each in fields(calwrap.plugin.Context)] == ["prior", "device", "generator"]
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_flags_and_the_keywords_that_match_them(command):
+    flags = {flag[2:] for option in main.commands[command].params for flag in option.opts if flag.startswith("--")}
+    assert flags == set(FLAGS[command].split())
+    if command in calwrap.__all__:
+        functions = getattr(calwrap, command), {"train": calwrap.train, "evaluate": run_evaluation}.get(command, Options)
+        keywords = {name.replace("_", "-") for each in functions for name in inspect.signature(each).parameters}
+        assert flags - {"json"} <= keywords
+
+
+def test_json_keys(cli, stored):
+    for command, promised in stored["keys"].items():
+        assert keys(json.loads(cli(*command.split(), "--json").stdout)) >= set(promised), command
+
+
+def test_a_stored_checkpoint_exports_and_a_stored_file_runs_and_rewraps(stored):
+    calwrap.export("model.pt", out="exported.onnx")
+    calwrap.wrap("model.onnx", data="set.npz", out="wrapped.onnx")
+    images = np.load("set.npz")["images"][:4]
+    for name in "exported.onnx", "wrapped.onnx", "model.onnx":
+        out = calwrap.Predictor(name).predict(images)
+        np.testing.assert_allclose(out["logits"], stored["logits"], atol=1e-4)
+    np.testing.assert_allclose(out["confidence"], stored["confidence"], atol=1e-5)
+
+
+def test_a_stored_cache_entry_is_a_hit_on_the_remembered_split(stored, monkeypatch):
+    monkeypatch.setattr(Backbone, "run", None)
+    figures = calwrap.evaluate("model.onnx", data="set.npz", device="cpu")["sets"]["T0"]
+    assert figures["cached"] and figures["calibrated"] == pytest.approx(stored["calibrated"], abs=1e-5)
+
+
+def test_a_stored_study_result_is_tabulated_and_not_repeated(stored, monkeypatch):
+    monkeypatch.setattr(study, "perform", None)
+    result = study.study(Path("study.toml"))
+    assert not result["failed"] and result["summary"][0].items() >= stored["summary"].items()
+
+
+def test_a_newer_format_is_refused(cli, stored):
+    model = onnx.load("model.onnx")
+    for prop in model.metadata_props:
+        prop.value = prop.value.replace('"format": 1', '"format": 2')
+    onnx.save(model, "model.onnx")
+    (result,) = Path("study-results/runs").glob("*/result.json")
+    result.write_text(result.read_text().replace('"format": 1', '"format": 2'))
+    for command in "inspect model.onnx", "evaluate model.onnx", "wrap model.onnx", "predict model.onnx .", "study study.toml":
+        cli(*command.split(), fails="Upgrade calwrap")
