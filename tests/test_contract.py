@@ -45,14 +45,23 @@ def stored(tmp_path, monkeypatch):
 def keys(document, prefix=""):
     """The path to every value."""
     if isinstance(document, dict):
-        return {path for key, value in document.items() for path in {f"{prefix}/{key}", *keys(value, f"{prefix}/{key}")}}
+        return {
+            path for key, value in document.items() for path in {f"{prefix}/{key}", *keys(value, f"{prefix}/{key}")}
+        }
     return keys(document[0], prefix) if isinstance(document, list) and document else set()
 
 
 def test_public_names():
     assert calwrap.__all__ == ["Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
     assert calwrap.metrics.__all__ == ["aurc", "auroc", "ece", "mce", "oe", "summary"]
-    assert calwrap.plugin.__all__ == ["BatchTransform", "Context", "Loss", "LossFunction", "TransformFunction", "hookimpl"]
+    assert calwrap.plugin.__all__ == [
+        "BatchTransform",
+        "Context",
+        "Loss",
+        "LossFunction",
+        "TransformFunction",
+        "hookimpl",
+    ]
     assert {"classes", "manifest", "predict", "provider"} <= set(dir(calwrap.Predictor))
     assert [each.name for each in fields(calwrap.plugin.Context)] == ["prior", "device", "generator"]
 
@@ -62,7 +71,10 @@ def test_flags_and_the_keywords_that_match_them(command):
     flags = {flag[2:] for option in main.commands[command].params for flag in option.opts if flag.startswith("--")}
     assert flags == set(FLAGS[command].split())
     if command in calwrap.__all__:
-        functions = getattr(calwrap, command), {"train": calwrap.train, "evaluate": run_evaluation}.get(command, Options)
+        functions = (
+            getattr(calwrap, command),
+            {"train": calwrap.train, "evaluate": run_evaluation}.get(command, Options),
+        )
         keywords = {name.replace("_", "-") for each in functions for name in inspect.signature(each).parameters}
         assert flags - {"json"} <= keywords
 
@@ -101,5 +113,11 @@ def test_a_newer_format_is_refused(cli, stored):
     onnx.save(model, "model.onnx")
     (result,) = Path("study-results/runs").glob("*/result.json")
     result.write_text(result.read_text().replace('"format": 1', '"format": 2'))
-    for command in "inspect model.onnx", "evaluate model.onnx", "wrap model.onnx", "predict model.onnx .", "study study.toml":
+    for command in (
+        "inspect model.onnx",
+        "evaluate model.onnx",
+        "wrap model.onnx",
+        "predict model.onnx .",
+        "study study.toml",
+    ):
         cli(*command.split(), fails="Upgrade calwrap")

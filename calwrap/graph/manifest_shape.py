@@ -49,7 +49,8 @@ SHAPE = {
 
 
 def check_shape(value: Any, shape: Any, where: str = "it") -> None:
-    if not isinstance(value, type(shape) if isinstance(shape, dict | list) else shape):
+    kind = type(shape) if isinstance(shape, dict | list) else shape
+    if not issubclass(type(value), kind):
         raise ValueError(f"{where} has the wrong type")
     if isinstance(shape, list):
         for item, inner in zip(value, shape if len(shape) > 1 else shape * len(value), strict=True):

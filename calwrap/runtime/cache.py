@@ -1,10 +1,13 @@
 """The HDF5 cache of backbone outputs: a file for each key, which appears only once it is whole."""
 
 import hashlib
+import io
+import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -15,6 +18,28 @@ from calwrap.pruning import limit_gb, prune
 
 FORMAT = 1
 CHUNK_CELLS = 2**16
+
+
+class _Shield(io.FileIO):
+    """A file that keeps a full disk from HDF5, which crashes the process after a write has failed."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        left = memoryview(content)
+        try:
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)  # which would keep HDF5's buffer alive
+        return len(content)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
 
 
 def entry_path(*parts: object) -> Path:
@@ -49,9 +74,10 @@ def write_entry(path: Path, rows: int, batches: Iterable[Mapping[str, np.ndarray
     limit = limit_gb()
     try:
         with replacing(path) as scratch:
-            # Through a Python file, a full disk is an OSError, where HDF5's own driver can crash on closing.
-            with scratch.open("w+b") as raw, h5py.File(raw, "w", libver="v110") as file:
-                _fill(file, rows, batches)
+            with _Shield(scratch, "w+") as raw, h5py.File(raw, "w", libver="v110") as file:
+                _fill(file, rows, itertools.takewhile(lambda _: not raw.failure, batches))
+            if raw.failure:
+                raise raw.failure
             # Opened before it is published, so that another process cannot prune it in between.
             entry = h5py.File(scratch, "r", locking=False)
         prune(limit)
