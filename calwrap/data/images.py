@@ -19,25 +19,24 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # resizing the short side of a thinner strip would need gigabytes
+ORIENTATION = 0x0112  # the EXIF tag
 GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
 
 
-def check_size(height: int, width: int, name: str, max_pixels: int = MAX_PIXELS) -> None:
+def check_size(height: int, width: int, name: str) -> None:
     found = f"{name} is {width}×{height} pixels"
-    if height * width > max_pixels:
-        raise CalwrapError(f"{found}, over the limit of {max_pixels:,}.")
+    if height * width > MAX_PIXELS:
+        raise CalwrapError(f"{found}, over the limit of {MAX_PIXELS:,}.")
     if min(height, width) < 1 or max(height, width) > MAX_ASPECT * min(height, width):
         raise CalwrapError(f"{found}. One side may be at most {MAX_ASPECT} times the other.")
 
 
 @contextmanager
-def opened(file: str | os.PathLike[str] | bytes, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
-    """An image whose header has passed the limits. Any failure to decode it in the block names the file."""
-    name = "The image" if isinstance(file, bytes) else str(file)
+def _reading(file: object) -> Iterator[str]:
+    """Yields what to call the file. Any failure to decode it in the block names it."""
+    name = str(file) if isinstance(file, str | os.PathLike) else "The image"
     try:
-        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS) as image:
-            check_size(image.height, image.width, name, max_pixels)
-            yield image
+        yield name
     except CalwrapError:
         raise
     except Image.UnidentifiedImageError as error:
@@ -46,30 +45,54 @@ def opened(file: str | os.PathLike[str] | bytes, max_pixels: int = MAX_PIXELS) -
         raise CalwrapError(f"{name} cannot be read: {getattr(error, 'strerror', 0) or cause(error)}.") from error
 
 
+@contextmanager
+def _opened(file: str | os.PathLike[str] | bytes) -> Iterator[Image.Image]:
+    with _reading(file) as name, _open(file) as image:
+        check_size(image.height, image.width, name)
+        yield image
+
+
+def _open(file: str | os.PathLike[str] | bytes) -> Image.Image:
+    return Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS)
+
+
+def header(content: bytes) -> Image.Image:
+    """An image whose size is known and within the limits, with nothing decoded yet."""
+    with _reading(content) as name:
+        image = _open(content)
+    check_size(image.height, image.width, name)
+    return image
+
+
 def verify(path: Path) -> Shape:
     """Decode a file as cheaply as will still show any damage, and return its upright shape."""
-    with opened(path) as image:
+    with _opened(path) as image:
         width, height = image.size
         image.draft(None, (1, 1))
         image.load()
         if image.format == "TIFF":  # Pillow turns these upright as it loads them
             width, height = image.size
-        elif image.getexif().get(0x0112) in (5, 6, 7, 8):
+        elif image.getexif().get(ORIENTATION) in (5, 6, 7, 8):
             width, height = height, width
         return height, width, 1 if image.mode in GREY_MODES else 3
 
 
-def decode(image: ImageLike, channels: int, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+def decode(image: ImageLike, channels: int) -> np.ndarray:
     if isinstance(image, np.ndarray):
-        return _from_array(image, channels, max_pixels)
+        return _from_array(image, channels)
     if isinstance(image, Image.Image):
-        check_size(image.height, image.width, "The image", max_pixels)
-        return _from_pillow(ImageOps.exif_transpose(image), channels)
+        with _reading(image) as name:
+            check_size(image.height, image.width, name)
+            return _from_pillow(_upright(image), channels)
     if not isinstance(image, str | os.PathLike | bytes):
         raise CalwrapError(f"Expected a path, bytes, a Pillow image or an array, not {type(image).__name__}.")
-    with opened(image, max_pixels) as file:
-        ImageOps.exif_transpose(file, in_place=True)
-        return _from_pillow(file, channels)
+    with _opened(image) as file:
+        return _from_pillow(_upright(file), channels)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # which turns a TIFF upright by itself
+    return image if image.getexif().get(ORIENTATION, 1) == 1 else ImageOps.exif_transpose(image)
 
 
 def array_shape(shape: tuple[int, ...], dtype: np.dtype) -> Shape:
@@ -108,9 +131,9 @@ def normalised(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)
 
 
-def _from_array(pixels: np.ndarray, channels: int, max_pixels: int) -> np.ndarray:
+def _from_array(pixels: np.ndarray, channels: int) -> np.ndarray:
     height, width, found = array_shape(pixels.shape, pixels.dtype)
-    check_size(height, width, "The image", max_pixels)
+    check_size(height, width, "The image")
     pixels = pixels.reshape(height, width, -1)[..., :found]
     if pixels.dtype.itemsize == 2:
         pixels = (pixels >> 8).astype(np.uint8)

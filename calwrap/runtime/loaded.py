@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.data.images import MAX_PIXELS, ImageLike, decode, fit, normalised
+from calwrap.data.images import ImageLike, decode, fit, normalised
 from calwrap.errors import CalwrapError, listing
 from calwrap.files import PathLike, existing_file
 from calwrap.graph.manifest import Manifest
@@ -23,12 +23,12 @@ class LoadedModel:
         self.manifest = Manifest.from_metadata(self.session.metadata, path)
         self.inputs, self.outputs = list(map(_port, self.session.inputs)), list(map(_port, self.session.outputs))
 
-    def image_feeds(self, image: ImageLike, max_pixels: int = MAX_PIXELS) -> Arrays:
+    def image_feeds(self, image: ImageLike) -> Arrays:
         """One image, as a batch of one."""
         takes = self.manifest.input
         if takes.preprocessing is None:
             raise CalwrapError(f"This file does not take images. It takes {listing(self.inputs)}.")
-        pixels = decode(image, takes.preprocessing.channels, max_pixels)
+        pixels = decode(image, takes.preprocessing.channels)
         if takes.kind == "tensor":
             return {self.inputs[0].name: normalised(fit(pixels, takes.preprocessing)[None], takes.preprocessing)}
         return {self.inputs[0].name: pixels[None]}

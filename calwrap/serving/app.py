@@ -21,10 +21,10 @@ from calwrap.serving.admission import Admission
 from calwrap.serving.batching import Batcher
 from calwrap.serving.limits import Limits, Refusal
 from calwrap.serving.monitoring import Monitor
-from calwrap.serving.uploads import decode_uploads, read_uploads
+from calwrap.serving.uploads import decode_uploads, open_uploads, read_uploads
 
 Handler = Callable[[Request], Awaitable[Response]]
-INLINE_BYTES = 2**16  # a smaller body is parsed sooner than it could be handed to a thread
+INLINE_BYTES = 2**16  # a smaller body, or image, is read sooner than it could be handed to a thread
 PAGE_POLICY = (
     "default-src 'none'; img-src blob: data:; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 )
@@ -95,7 +95,8 @@ class Service:
 
     async def predict(self, request: Request, name: str, body: bytes) -> Response:
         model, uploads = self.models[name], await read_uploads(request.headers, body, self.limits)
-        decoded = await self._offloaded(False, decode_uploads, model, uploads, self.limits)
+        headers, pixels = await self._offloaded(len(body) < INLINE_BYTES, open_uploads, uploads, self.limits)
+        decoded = await self._offloaded(max(len(body), pixels) < INLINE_BYTES, decode_uploads, model, headers)
         readable = [each for each in decoded if not isinstance(each, CalwrapError)]
         answers = iter(await self._batchers[name].answer(readable) if readable else ())
         predictions = [
@@ -132,12 +133,12 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
     page = (files("calwrap.serving") / "page.html").read_bytes()
     about = {"name": "calwrap", "version": __version__, "extensions": ["binary_tensor_data"]}
+    for path in "/predict", "/models/{name}/predict":
+        app.add_route(path, service.queued(service.predict), ["POST"])
     for base in "/v2/models/{name}", "/v2/models/{name}/versions/{version}":
         app.add_route(f"{base}/infer", service.queued(service.infer), ["POST"])
         app.add_route(f"{base}/ready", service.guarded(service.model_ready))
         app.add_route(base, service.guarded(service.metadata))
-    for path in "/predict", "/models/{name}/predict":
-        app.add_route(path, service.queued(service.predict), ["POST"])
     app.add_route("/models", service.guarded(service.manifests))
     app.add_route("/metrics", service.guarded(service.metrics))
     app.add_route("/v2", service.guarded(_fixed(as_json(about))))

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -29,8 +30,8 @@ class Drift:
         self._expected = [(share * rows + 0.5) / (rows + 1) for share in expected]  # never exactly 0 or 1
         self._recent: deque[tuple[bool, float]] = deque(maxlen=WINDOW)
 
-    def add(self, abstain: np.ndarray, confidence: np.ndarray) -> None:
-        self._recent.extend(zip(abstain.tolist(), (1 - confidence).tolist(), strict=True))
+    def add(self, reasons: Iterable[int], confidences: Iterable[float]) -> None:
+        self._recent.extend([(bool(code), 1 - sure) for code, sure in zip(reasons, confidences, strict=True)])
 
     def abstain_rate(self) -> float:
         recent = list(self._recent)

@@ -44,15 +44,16 @@ class Monitor:
         abstentions = {code: self._abstentions.labels(model, reason) for code, reason in enumerate(REASONS) if reason}
 
         def observe(batches: list[Arrays]) -> None:
-            for outputs in batches:
-                rows.inc(len(outputs["reason"]))
-                drift.add(outputs["abstain"], outputs["confidence"])
-                for code, sure, novel in zip(
-                    *(outputs[name].tolist() for name in ("reason", "confidence", "novelty")), strict=True
-                ):
-                    confidence.observe(sure)
-                    novelty.observe(novel)
-                    if code:
-                        abstentions[code].inc()
+            codes, sure, novel = (
+                [value for outputs in batches for value in outputs[name].tolist()]
+                for name in ("reason", "confidence", "novelty")
+            )
+            rows.inc(len(codes))
+            drift.add(codes, sure)
+            for code, counter in abstentions.items():
+                counter.inc(codes.count(code))
+            for histogram, values in (confidence, sure), (novelty, novel):
+                for value in values:
+                    histogram.observe(value)
 
         return observe

@@ -1,5 +1,6 @@
 """`calwrap serve`: load the files, bind the port, and run until told to stop."""
 
+import gc
 import ipaddress
 import os
 import signal
@@ -46,8 +47,11 @@ def serve(
     if not token and not ipaddress.ip_address(address).is_loopback:
         warn(f"Anyone who can reach {address} can use this server. Set {TOKEN_VARIABLE} to require a token.")
     served = ", ".join(f"{name} ({model.session.provider})" for name, model in models.items())
-    config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+    config = uvicorn.Config(
+        app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+    )
     server = uvicorn.Server(config)
+    gc.freeze()  # or every full collection would walk all that has been imported
     # uvicorn raises the signal again once it has drained. With its own handler in place, that is a clean exit.
     signal.signal(signal.SIGTERM, server.handle_exit)
     note(f"Serving {served} at http://{f'[{address}]' if ':' in address else address}:{port}")

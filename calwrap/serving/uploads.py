@@ -3,10 +3,11 @@
 import logging
 from collections.abc import AsyncGenerator
 
+from PIL import Image
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from calwrap.data.images import opened
+from calwrap.data.images import header
 from calwrap.errors import CalwrapError, cause
 from calwrap.runtime.loaded import Arrays, LoadedModel
 from calwrap.serving.limits import Limits, Refusal
@@ -37,19 +38,28 @@ async def read_uploads(headers: Headers, body: bytes, limits: Limits) -> list[Up
     return uploads
 
 
-def decode_uploads(model: LoadedModel, uploads: list[Upload], limits: Limits) -> list[Arrays | CalwrapError]:
-    """Each upload's feeds, or why it cannot be read. Headers are checked against the limits before any decoding."""
-    sizes, results = [], dict[int, Arrays | CalwrapError]()
-    for at, (_, content) in enumerate(uploads):
+def open_uploads(uploads: list[Upload], limits: Limits) -> tuple[list[Image.Image | CalwrapError], int]:
+    """Each upload's header, or why it cannot be read, and their pixels in all. Nothing is decoded."""
+    headers: list[Image.Image | CalwrapError] = []
+    for _, content in uploads:
         try:
-            with opened(content) as image:
-                sizes.append((image.height, image.width))
+            headers.append(header(content))
         except CalwrapError as error:
-            results[at] = error
+            headers.append(error)
+    sizes = [(each.height, each.width) for each in headers if isinstance(each, Image.Image)]
     limits.check_images(sizes)
-    for at, (_, content) in enumerate(uploads):
+    return headers, sum(height * width for height, width in sizes)
+
+
+def decode_uploads(model: LoadedModel, headers: list[Image.Image | CalwrapError]) -> list[Arrays | CalwrapError]:
+    """Each upload's feeds, or why it cannot be read."""
+
+    def feeds(image: Image.Image) -> Arrays | CalwrapError:
         try:
-            results[at] = results.get(at) or model.image_feeds(content)
+            return model.image_feeds(image)
         except CalwrapError as error:
-            results[at] = error
-    return [results[at] for at in range(len(uploads))]
+            return error
+        finally:
+            image.close()
+
+    return [each if isinstance(each, CalwrapError) else feeds(each) for each in headers]
