@@ -16,6 +16,7 @@ from calwrap.errors import CalwrapError, cause
 from calwrap.exporting.conventions import own_classes, own_preprocessing
 from calwrap.exporting.tracing import PARITY_ROWS, check_parity, trace
 from calwrap.graph import names
+from calwrap.graph.edits import rename
 from calwrap.runtime.sessions import Session
 from calwrap.wrapping.inputs import ImageOptions
 from calwrap.wrapping.pipeline import Bare
@@ -73,7 +74,10 @@ def from_module(
     check_parity(expected, next(iter(Session(graph.SerializeToString()).run(feeds).values())), scorer.dtype)
     source = {"kind": "module", "module": type(module).__name__}
     bare = from_graph(graph, dataset, images, classes or own_classes(module), None, scores, source)
-    return replace(bare, takes=replace(bare.takes, kind=kind)) if bare.takes.preprocessing else bare
+    if kind == "image" or not bare.takes.preprocessing:
+        return bare
+    rename(bare.backbone.graph, {bare.backbone.graph.input[0].name: names.TENSOR})
+    return replace(bare, takes=replace(bare.takes, kind=kind))
 
 
 def _examples(module: nn.Module, rows: Rows, images: ImageOptions) -> dict[str, np.ndarray]:

@@ -20,6 +20,7 @@ from calwrap.runtime.prefetch import prefetched
 from calwrap.runtime.sessions import stacked
 
 DEFAULT_BATCH = 64
+THREADED_SIDE, DECODED_AHEAD = 96, 8  # a smaller model's images decode sooner than a thread could take them
 HELD_BYTES = 2**25  # of decoded images, before they are run whatever their number
 
 
@@ -84,8 +85,9 @@ class Predictor:
         if not images:
             raise CalwrapError("There are no images to predict.")
         batch, held = list[Arrays](), 0
-        # On a CPU the model already has every core. Beside a GPU, decoding runs ahead in other threads.
-        for feeds in prefetched(self._model.image_feeds, images, 0 if self._model.session.on_cpu else self._batch_size):
+        steps = self._model.manifest.input.preprocessing
+        threaded = len(images) > 1 and steps and min(steps.size) >= THREADED_SIDE
+        for feeds in prefetched(self._model.image_feeds, images, DECODED_AHEAD if threaded else 0):
             batch.append(feeds)
             held += sum(each.nbytes for each in feeds.values())
             if len(batch) == self._batch_size or held > HELD_BYTES:

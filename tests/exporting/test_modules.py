@@ -11,6 +11,7 @@ from torchvision.datasets import ImageFolder
 import calwrap
 from calwrap.data.loading import load
 from tests.graphs import IMAGE_OPTIONS, pictures, planes
+from tests.samples import run_onnx
 
 IMAGES, LABELS = pictures(240)
 TENSORS = torch.tensor(planes(IMAGES)), torch.tensor(LABELS)
@@ -56,6 +57,12 @@ def test_a_dataset_of_pillow_images_gives_a_file_that_takes_images(module, photo
     manifest = calwrap.export(module, data=ImageFolder(photos), **IMAGE_OPTIONS)["model"]
     assert (manifest["classes"], manifest["input"]["kind"]) == (["a", "b", "c"], "image")
     assert manifest["calibration"]["raw"]["accuracy"] > 0.8
+
+
+def test_a_module_exported_for_tensors_names_its_input_as_a_checkpoint_does(module, photos):
+    calwrap.export(module, data=photos, input="tensor", **IMAGE_OPTIONS)
+    logits = run_onnx("model.onnx", input=planes(IMAGES))["logits"]
+    np.testing.assert_allclose(logits, module.eval()(TENSORS[0]).detach(), atol=1e-4)
 
 
 def test_every_container_holds_the_same_rows():
