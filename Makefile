@@ -14,7 +14,7 @@ demo: $(VENV)/.product
 	cd demo && $(BIN)/calwrap evaluate model.onnx --shift T0,T1 --ood gaussian
 
 test: lint tests/node/node_modules
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow

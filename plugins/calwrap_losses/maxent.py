@@ -59,9 +59,9 @@ class MaxEnt(Loss):
 
     def build(self, context: Context) -> LossFunction:
         k = torch.arange(len(context.prior), dtype=torch.float32, device=context.device)
-        if self.form == "global" and self.weight > 2 * (advised := (10 / len(k)) ** self.power) and len(k) > MANY:
+        if self.form == "global" and self.weight > 2 * (advised := 0.1 * (10 / len(k)) ** self.power) and len(k) > MANY:
             warnings.warn(
-                f"{self.name}'s constraint grows with the number of classes, and at 100 it cost much accuracy. "
+                f"{self.name}'s constraint grows with the number of classes, and at 100 it costs much accuracy. "
                 f"For these {len(k)}, use {self.name}:weight={advised:.2g}.",
                 stacklevel=2,
             )

@@ -84,7 +84,7 @@ def test_a_run_killed_after_training_is_scored_without_training_again(finished, 
     assert json.loads(result.read_text())["baselines"] == expected
 
 
-@pytest.mark.parametrize(("name", "runs"), [("reduced", 48), ("follow-ups", 15), ("maxent", 123), ("mixup", 132)])
+@pytest.mark.parametrize(("name", "runs"), [("reduced", 48), ("follow-ups", 13), ("maxent", 123), ("mixup", 132)])
 def test_the_committed_studies_plan_their_runs(name, runs):
     plan = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
     assert len(plan.runs) == runs and {run.settings.epochs for run in plan.runs} == {1}

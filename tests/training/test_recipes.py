@@ -53,8 +53,8 @@ def test_skipping_padding_changes_neither_outputs_nor_gradients():
 def test_train_warns_of_maxent_at_many_classes(cli):
     np.savez("many.npz", images=pictures(400)[0], labels=np.arange(400) % 100)
     run = ["train", "--data", "many.npz", "--epochs", 1, "--plugin"]
-    assert "use maxent_var:weight=0.01" in cli(*run, "maxent_var").stderr
-    assert "Warning" not in cli(*run, "maxent_var:weight=0.01").stderr
+    assert "use maxent_var:weight=0.001" in cli(*run, "maxent_var").stderr
+    assert "Warning" not in cli(*run, "maxent_var:weight=0.001").stderr
 
 
 @pytest.mark.slow
