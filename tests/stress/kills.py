@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-KILLS = {"train": 30, "export": 22, "wrap": 22, "evaluate": 20, "study": 6}
+KILLS = {"train": 30, "export": 26, "wrap": 26, "evaluate": 14, "study": 4}
 COMMANDS = {  # the arguments, and the file that must be either the earlier one or whole
     "train": ("train --plugin mixup --epochs 3 --resume --out new.pt", "new.pt"),
     "export": ("export model.pt --out new.onnx", "new.onnx"),
@@ -35,6 +35,7 @@ PRELOAD = [
 def _child(arguments, folder, most_bytes):
     from calwrap.cli import main
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it ignored
     os.chdir(folder)
     os.environ["CALWRAP_CACHE"] = str(folder / "cache")
     with Path("log").open("w") as log:
@@ -86,19 +87,24 @@ def stress(base, name, kills, rng):
     fresh()
     code, duration = run(arguments, folder)
     assert code == 0, (folder / "log").read_text()
-    whole, earlier, landed = content(folder / output), (base / "model.pt").read_bytes(), 0
-    faults = [{"stop": (signal.SIGKILL, rng.uniform(0, duration * 0.9))} for _ in range(kills)]
-    for fault in [*faults, {"stop": (signal.SIGINT, duration / 3)}, {"most_bytes": 4000}, {"most_bytes": 100_000}]:
+    whole, earlier = content(folder / output), (base / "model.pt").read_bytes()
+
+    def suffer(**fault):
         fresh()
         code, seconds = run(arguments, folder, **fault)
-        landed += code == -signal.SIGKILL
+        log = (folder / "log").read_text()
+        # A study rewrites its tables from whichever runs have finished.
         assert (folder / output).read_bytes() == earlier or name == "study" or content(folder / output) == whole, fault
-        if "most_bytes" in fault:
-            assert code == 1 and "Error: " in (folder / "log").read_text()
-        elif fault["stop"][0] == signal.SIGINT:
-            assert code == 130 and seconds < 3, (code, seconds)
         assert run(arguments, folder)[0] == 0 and content(folder / output) == whole, fault
-    return landed
+        return code, seconds, log
+
+    while kills:  # one that comes after the command has ended does not count
+        kills -= suffer(stop=(signal.SIGKILL, rng.uniform(0, duration)))[0] == -signal.SIGKILL
+    code, seconds, _ = suffer(stop=(signal.SIGINT, duration / 4))
+    assert code == 130 and seconds < 3, (code, seconds)
+    for most_bytes in 4000, 100_000:
+        code, _, log = suffer(most_bytes=most_bytes)
+        assert code == 1 and "Error: " in log, (code, log)
 
 
 def prepared(base):
@@ -114,5 +120,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         start = prepared(Path(scratch, "base"))
         for command in sys.argv[1:] or KILLS:
-            hits = stress(start, command, KILLS[command], random.Random(0))
-            print(f"{command}: {KILLS[command]} kills ({hits} before it ended), Ctrl-C, and two full disks", flush=True)
+            stress(start, command, KILLS[command], random.Random(0))
+            print(f"{command}: {KILLS[command]} kills, Ctrl-C, and two full disks", flush=True)
