@@ -78,6 +78,8 @@ def read_plan(path: Path, extra_plugins: Sequence[str] = (), overrides: dict[str
         top = _lowered(tomllib.loads(path.read_text("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise CalwrapError(f"{path} is not TOML in UTF-8: {cause(error)}.") from error
+    if not top:
+        raise CalwrapError(f'{path} is empty. A study needs at least a line such as plugin = ["ce", "mixup"].')
     check_format(path, top.pop("format", FORMAT), FORMAT)
     name, grids, registry = str(top.pop("name", path.stem)), top.pop("grid", [{}]), discover()
     if not isinstance(grids, list) or not grids or not all(isinstance(grid, dict) for grid in grids):
@@ -112,7 +114,7 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
         allowed = (int, float) if kinds[key] is float else (kinds[key],)
         if not all(type(each) in allowed for each in values) or (not values and key in AXES):
             several = "" if key in SINGLES else ", or a list of them"
-            raise CalwrapError(f"{key} must be {KINDS[kinds[key]]}{several}, not {str(value)[:60]}.")
+            raise CalwrapError(f"{key} must be {KINDS[kinds[key]]}{several}, not {repr(value)[:60]}.")
         if key in LISTS:
             values = [part.strip() for each in values for part in each.split(",") if part.strip()]
         keys[key] = value if key in SINGLES else values

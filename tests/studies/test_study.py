@@ -95,7 +95,8 @@ def test_the_committed_studies_plan_their_runs(name, runs):
     ("text", "message"),
     [
         ("epoch = 3", 'no key "epoch"'),
-        ('seed = "one"', "seed must be a whole number"),
+        ('epochs = "2"', "epochs must be a whole number, not '2'"),
+        ("# nothing yet", "is empty"),
         ('[[grid]]\nplugin = "focl"', 'grid 1: There is no plugin "focl"'),
         ("[grid]\nseed = 1", "double brackets"),
         ("data = digits", "not TOML"),
