@@ -11,6 +11,7 @@ from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
 from calwrap.errors import CalwrapError
 from calwrap.graph.manifest import Manifest
+from calwrap.notices import warn
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> 
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
     dataset = load(record.name if data is None else data, download)
+    test_is_cut = "train" in dataset.splits and "test" not in dataset.splits
     if split is None:
         dataset = as_trained(dataset, record.fingerprints.get("train"), record.val_share)
     elif split != WHOLE and {WHOLE, "train"} & set(dataset.splits):
@@ -41,5 +43,10 @@ def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> 
         raise CalwrapError(
             f"{dataset.title} holds rows that this file was trained or calibrated on, so its figures would "
             f"flatter the file. Pass --data with other rows, or --split {name} to score these anyway."
+        )
+    if test_is_cut and name == "test" and manifest.source["kind"] != "checkpoint":
+        warn(
+            f"{dataset.title} has no test split, so one was cut from train. If the model was trained on those rows, "
+            "these figures flatter it: evaluate on rows that it has not seen."
         )
     return Selection(dataset.name, name, rows, shifted)

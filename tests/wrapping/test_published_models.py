@@ -31,7 +31,7 @@ def crops(count):
 
 def check_image_model(module, prepare, classes, gate=True):
     """The gate learns from `train`, which needs every class."""
-    counts = {"train": max(100, classes), "val": 50} if gate else {"val": 4}
+    counts = {"train": max(100, classes), "val": 50, "test": 1} if gate else {"val": 4}
     scenes = iter(crops(sum(counts.values()) + 12))
     for split, count in counts.items():
         for at in range(count):

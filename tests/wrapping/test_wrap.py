@@ -213,3 +213,11 @@ def test_a_folder_with_only_some_classes(cli, tmp_path):
 def test_bad_options(cli, photos, arguments, message):
     onnx.save(cnn(), "m.onnx")
     cli("wrap", "m.onnx", "--data", photos, *arguments, fails=message)
+
+
+def test_a_test_split_cut_from_a_wrapped_models_training_folder_is_warned_of():
+    for seed, split in enumerate(["train", "val"]):
+        write_folders(Path("set", split), "abc", 20, seed=seed)
+    wrapped(cnn(), "set", **IMAGE_OPTIONS)
+    with pytest.warns(CalwrapWarning, match="no test split, so one was cut from train"):
+        calwrap.evaluate(OUT, data="set")
