@@ -45,6 +45,9 @@ class Logits:
             elif keep.any():
                 yield self.matrix[rows][keep], self.labels[rows][keep]
 
+    def error(self) -> float:
+        return sum(int((block.argmax(1) != labels).sum()) for block, labels in self.blocks()) / len(self)
+
     def sample(self, most: int) -> "Logits":
         """At most this many of the rows in use, held in memory; the same ones every time."""
         chosen = np.zeros_like(self.keep)

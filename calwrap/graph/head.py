@@ -8,7 +8,17 @@ from onnx import TensorProto
 
 from calwrap.calibration.correction import LOG_FLOOR, Scaling
 from calwrap.calibration.logits import FLOOR
-from calwrap.calibration.novelty import ADAPTIVE_START, SMALLEST, Gaussian, Novelty
+from calwrap.calibration.novelty import (
+    ADAPTIVE_RANGE,
+    ADAPTIVE_START,
+    ALARM,
+    ALARM_GAIN,
+    MOST_LENGTH,
+    SMALLEST,
+    Gaussian,
+    Heat,
+    Novelty,
+)
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 
@@ -40,10 +50,10 @@ def build_head(head: Head) -> onnx.ModelProto:
         distances = add("Concat", *columns, axis=1)
         distances = add("Where", add("Less", distances, FARTHEST), distances, FARTHEST)
         z = add("Div", add("Sub", distances, head.novelty.mean), head.novelty.deviation)
-        novelty = add("MatMul", z, head.novelty.weights[:, None])
-        if head.novelty.slopes is not None:
-            heat = add("MatMul", add("Relu", add("Sub", z, ADAPTIVE_START)), head.novelty.slopes[:, None])
-            scores = _heated(add, scores, heat, label, head.scaling)
+        alarms = add("Mul", add("Relu", add("Sub", z, ALARM)), ALARM_GAIN)
+        novelty = add("MatMul", add("Add", z, alarms), head.novelty.weights[:, None])
+        if head.novelty.heat:
+            scores = _heated(add, scores, _heat(add, z, taps[-1].name, head.novelty.heat), label, head.scaling)
     else:
         novelty = add("Cast", add("Less", label, 0), to=TensorProto.FLOAT)
     probabilities = add("Softmax", add("Identity", scores, out=names.CALIBRATED), out="probabilities", axis=1)
@@ -102,6 +112,13 @@ def _log_distance(add: Builder, tap: str, gaussian: Gaussian) -> str:
         towards = add("Add", add("MatMul", white, -2 * gaussian.centres.T), (gaussian.centres**2).sum(1))
         squared = add("Add", squared, add("ReduceMin", towards, [1]))
     return add("Log", add("Where", add("Less", squared, SMALLEST), SMALLEST, squared))
+
+
+def _heat(add: Builder, z: str, last_tap: str, heat: Heat) -> str:
+    excess = add("Clip", add("Sub", z, ADAPTIVE_START), 0.0, ADAPTIVE_RANGE)
+    length = add("Div", add("ReduceL2", last_tap, [1]), heat.familiar_length)
+    length = add("Where", add("Less", length, MOST_LENGTH), length, MOST_LENGTH)  # also in place of NaN
+    return add("Mul", add("MatMul", excess, heat.slopes[:, None]), length)
 
 
 def _heated(add: Builder, scores: str, heat: str, label: str, scaling: Scaling) -> str:

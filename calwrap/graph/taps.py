@@ -12,6 +12,8 @@ from onnx import TensorProto
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.edits import reads
+from calwrap.graph.pixels import pixel_statistics
+from calwrap.preprocessing import Preprocessing
 
 MOST_TAPS, MOST_WIDTH = 5, 2048
 MOST_DETAIL = 512  # deviations join the means only up to this width, since a tap costs its width squared
@@ -71,7 +73,9 @@ def candidates(graph: onnx.GraphProto) -> list[Cut]:
     return [cut for cut in found if cut.depth in {depths[at] for at in spread}]
 
 
-def add_taps(model: onnx.ModelProto, among: Sequence[Cut], shapes: Mapping[str, tuple[int, ...]]) -> None:
+def add_taps(
+    model: onnx.ModelProto, among: Sequence[Cut], shapes: Mapping[str, tuple[int, ...]], steps: Preprocessing | None
+) -> None:
     """Afterwards the model also puts out a pooled float32 [N, width] for each depth that has a usable cut.
 
     `shapes` holds each usable cut's shape on real rows. No other output changes.
@@ -96,6 +100,9 @@ def add_taps(model: onnx.ModelProto, among: Sequence[Cut], shapes: Mapping[str, 
                 values = mean
             else:
                 values, width = add("Concat", mean, _deviation(add, values, mean, axes, weights), axis=1), 2 * width
+        if number == 0 and not last:
+            statistics, extra = pixel_statistics(add, model.graph, steps)
+            values, width = add("Concat", add("Flatten", values), *statistics, axis=1), width + extra
         add("Flatten", values, out=f"{names.TAP}{number}")
         model.graph.output.append(tensor(f"{names.TAP}{number}", np.float32, ["N", width]))
     model.graph.node.extend(add.nodes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.calibration.logits import Logits
-from calwrap.calibration.novelty import Novelty, fit_gaussians, standardise
+from calwrap.calibration.novelty import Heat, Novelty, fit_gaussians, standardise
 from calwrap.data.sources import blocks
 from calwrap.errors import CalwrapError
 from calwrap.notices import note
@@ -52,14 +52,16 @@ def fit_novelty(
         return _without(reason, adaptive), learned
     if not training:
         learned[familiar.positions] = True
-    gaussians = fit_gaussians([tap[finite] for tap in taps], familiar.labels[finite], fitting.classes)
+    taps = [tap[finite] for tap in taps]
+    heat = Heat.fit(taps, fitting.error()) if adaptive else None
+    gaussians = fit_gaussians(taps, familiar.labels[finite], fitting.classes)
     sample = np.sort(held_out[:MOST_ROWS])
     columns = [
         [each.log_distance(block) for block in blocks(tap, sample)]
         for each, tap in zip(gaussians, scores.taps, strict=True)
     ]
     distances = np.stack([np.concatenate(column) for column in columns], 1).astype(float)
-    return standardise(gaussians, distances[np.isfinite(distances).all(1)], adaptive), learned
+    return standardise(gaussians, distances[np.isfinite(distances).all(1)], heat), learned
 
 
 def _without(reason: str, adaptive: bool) -> Novelty | None:

@@ -25,5 +25,5 @@ def tapped(model: onnx.ModelProto, takes: Input, rows: Rows) -> onnx.ModelProto:
     found = feeds | backbone.run(feeds)
     shapes = {name: each.shape for name, each in found.items() if getattr(each, "shape", ())[:1] == (len(sample),)}
     model = copy.deepcopy(model)
-    add_taps(model, among, shapes)
+    add_taps(model, among, shapes, takes.preprocessing)
     return model

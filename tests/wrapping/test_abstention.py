@@ -12,11 +12,12 @@ from scipy.stats import binom
 
 import calwrap
 from calwrap.calibration.correction import Scaling
-from calwrap.calibration.novelty import fit_gaussians, standardise
+from calwrap.calibration.novelty import Heat, fit_gaussians, standardise
 from calwrap.graph import names
 from calwrap.graph.head import Head, build_head
+from calwrap.runtime.model_file import CalibratedFile
 from calwrap.wrapping import fitting
-from tests.graphs import IMAGE_OPTIONS, cnn, pictures
+from tests.graphs import IMAGE_OPTIONS, STD, cnn, pictures, planes
 from tests.samples import miscalibrated, run_onnx
 
 FRESH, FRESH_LABELS = pictures(3000, seed=1)
@@ -44,15 +45,17 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     logs = np.stack(logs, 1)
     z = (logs - logs[300:600].mean(0)) / logs[300:600].std(0)
 
-    novelty = standardise(fit_gaussians([tap[:300] for tap in taps], labels[:300], 3), logs[300:600], adaptive=True)
+    familiar = [tap[:300] for tap in taps]
+    novelty = standardise(fit_gaussians(familiar, labels[:300], 3), logs[300:600], Heat.fit(familiar, error=0.1))
     logits = random.normal(0, 3, (700, 3)).astype(np.float32)
     taps[0][-1, 0] = np.nan
     feeds = {names.LOGITS: logits, names.TAP + "0": taps[0], names.TAP + "1": taps[1]}
     out = run_onnx(build_head(Head(3, scaling, 0.6, novelty, 2.0)), **feeds)
-    np.testing.assert_allclose(out["novelty"][:-1], (z.sum(1) / z[300:600].sum(1).std())[:-1], atol=1e-3)
-    heated = softmax(scaling.apply(logits) / (1 + (z - 1.25).clip(0) @ [[0.125], [1]]), 1)[
-        np.arange(700), logits.argmax(1)
-    ]
+    votes = np.where(z > 3, 4 * z - 9, z).sum(1)
+    np.testing.assert_allclose(out["novelty"][:-1], (votes / z[300:600].sum(1).std())[:-1], atol=1e-3)
+    length = np.linalg.norm(taps[1], axis=1, keepdims=True)
+    heat = (z - 1.25).clip(0, 4) @ [[0.25], [0.6]] * length / length[:300].mean()
+    heated = softmax(scaling.apply(logits) / (1 + heat), 1)[np.arange(700), logits.argmax(1)]
     np.testing.assert_allclose(out["confidence"][:-1], np.minimum(heated, scaling.confidence(logits))[:-1], atol=1e-4)
     np.testing.assert_array_equal(out["reason"], np.where(out["novelty"] > 2, 2, out["confidence"] < 0.6))
     assert out["reason"][-1] == 2
@@ -65,6 +68,18 @@ def test_the_gate_refuses_its_share_of_fresh_rows_and_coverage_includes_it(optio
     assert (out["reason"] == 2).mean() == pytest.approx(rate, rel=0.6)
     assert (~out["abstain"]).mean() == pytest.approx(options.get("coverage", 0.9), abs=0.025)
     assert (run_onnx("m.onnx", image=ODD)["reason"] == 2).mean() > 0.95
+
+
+@pytest.mark.parametrize("nhwc", [False, True])
+def test_the_first_tap_holds_the_pixels_brightness_and_roughness(nhwc):
+    onnx.save(cnn(nhwc=nhwc), "source.onnx")
+    calwrap.wrap("source.onnx", data=pictures(300), out="m.onnx", **IMAGE_OPTIONS)
+    given = planes(ODD).transpose(0, 2, 3, 1) if nhwc else planes(ODD)
+    tap = run_onnx(CalibratedFile.read("m.onnx").backbone, x=given)[names.TAP + "0"]
+    pixels = ODD / 255 / STD
+    differences = np.diff(pixels, axis=1), np.diff(pixels[:, :-1], axis=2)
+    expected = np.hstack([pixels[:, :-1].mean((1, 2)), *(np.sqrt((each**2).mean((1, 2))) for each in differences)])
+    np.testing.assert_allclose(tap[:, -9:], expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{"novelty_rate": 0}, {"coverage": 1}, {"rows": 90}])
