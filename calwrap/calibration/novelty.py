@@ -10,7 +10,7 @@ ROWS_FOR_A_CLASS_MEAN = 10
 SMALLEST = 1e-6  # keeps the log of a distance, and a division by a length, finite
 ALARM, ALARM_GAIN = 3.0, 3.0  # deviations beyond the first count this much more, so one tap can outvote the others
 ADAPTIVE_START, ADAPTIVE_RANGE = 1.25, 4.0  # deviations: from about the 90% quantile of familiar rows, and how far
-EARLY_SLOPE, MOST_ERROR, LAST_SLOPE = 2.5, 0.3, 0.6
+EARLY_SLOPE, MOST_ERROR, LAST_SLOPE = 2.5, 0.25, 0.6
 MOST_LENGTH = 4.0  # of the last tap, in familiar lengths
 
 
