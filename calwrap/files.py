@@ -34,6 +34,12 @@ def existing_file(path: PathLike) -> Path:
     return path
 
 
+def onnx_file(path: PathLike) -> Path:
+    if Path(path).suffix in (".pt", ".pth"):
+        raise CalwrapError(f"{path} is a torch checkpoint. Run `calwrap export {path}`, and pass the .onnx file.")
+    return existing_file(path)
+
+
 def writable_file(path: PathLike, *inputs: object) -> Path:
     """Check an output path before the work starts, so that none is lost at the end."""
     path = Path(path)

@@ -86,18 +86,19 @@ def _what_could_be(
 ) -> str:
     """Advice from the first part's shares alone: a look at the second would void a later guarantee."""
 
-    def reachable(rows: float) -> float:
-        mistakes = wrong * rows + np.sqrt(wrong * rows)  # a deviation more than expected, so that it likely passes
+    def reachable(rows: float, deviations: float = 1) -> float:
+        # More mistakes than expected, so that it likely passes. Both parts' chance goes into a deviation.
+        mistakes = wrong * rows + deviations * np.sqrt(wrong * rows * total / (total - tested))
         return float(betaincinv(mistakes + 1, (answered * rows - mistakes).clip(1e-9), 1 - delta).min())
 
     message = (
         f"An error of at most {100 * max_error:g}% cannot be certified at --delta {delta:g} from these {total:,} rows, "
         "so no file was written."
     )
-    if (level := math.ceil(1000 * reachable(tested)) / 1000) <= max_error:
-        return message + " The tested rows were harder than the others suggested. Calibrate on more rows."
-    growth = 1.25
-    while reachable(tested * growth) > max_error and total * growth < MOST_ROWS:
+    # Where the first part expected a pass, the second was harder, so the advice gets a wider margin.
+    margin = next((each for each in range(1, 10) if reachable(tested, each) > 1.1 * max_error), 10)
+    level, growth = max(math.ceil(1000 * reachable(tested, margin)) / 1000, round(1.1 * max_error, 4)), 1.25
+    while reachable(tested * growth, margin) > max_error and total * growth < MOST_ROWS:
         growth *= 1.25
     options = [f"About --max-error {level:g} could be."] if level < 0.9 else []
     if total * growth < MOST_ROWS:

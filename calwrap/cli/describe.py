@@ -27,8 +27,10 @@ def print_written(result: dict[str, Any], as_json: bool) -> None:
 def print_manifest(manifest: dict[str, Any]) -> None:
     print_pairs(_settings(manifest))
     data, figures = manifest["data"], manifest["calibration"]
-    where = " ".join(filter(None, [data["name"], data["split"], data["shift"] != "T0" and f"under {data['shift']}"]))
-    click.echo(f"\nOn {figures['n']:,} calibration rows ({printable(where)}):")
+    words = data["name"], data["split"] != "all" and data["split"], data["shift"] != "T0" and f"under {data['shift']}"
+    where, learned = " ".join(filter(None, words)), data["rows"] - figures["n"]
+    remarks = "; ".join(filter(None, [where, learned and f"the novelty gate learned from {learned:,} more"]))
+    click.echo(f"\nOn {figures['n']:,} calibration rows{remarks and f' ({printable(remarks)})'}:")
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
         [name, *(number(stage[key]) for key in ("accuracy", "ece", "nll", "aurc"))] for name, stage in stages.items()

@@ -24,8 +24,12 @@ METRICS = {
 @click.argument("model", type=options.PATH)
 @click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]")
 @click.option("--split", help="Score this split, even if it was fitted on. [default: test]")
-@click.option("--shift", metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]")
-@click.option("--ood", metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain.")
+@click.option(
+    "--shift", multiple=True, metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
+)
+@click.option(
+    "--ood", multiple=True, metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain."
+)
 @click.option("--bins", type=int, help="[default: 15]")
 @click.option("--report", type=options.PATH, metavar="FILE.html", help="Also write a report.")
 @options.download

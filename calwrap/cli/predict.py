@@ -6,7 +6,7 @@ import click
 import calwrap
 from calwrap.cli import options
 from calwrap.cli.output import print_json, print_table
-from calwrap.errors import CalwrapError
+from calwrap.errors import CalwrapError, listing
 from calwrap.wording import number
 
 
@@ -19,7 +19,7 @@ from calwrap.wording import number
 def command(
     model: Path, paths: tuple[Path, ...], csv_file: Path | None, as_json: bool, seed: int | None, **chosen: Any
 ) -> None:
-    """Classify image files, or the images in folders."""
+    """Classify image files, the images in folders, or the rows of an .npz or .h5."""
     from calwrap.files import writable_file, write_atomically
     from calwrap.runtime.predictions import COLUMNS, predict_files
     from calwrap.spreadsheets import csv_text
@@ -43,4 +43,6 @@ def _row(record: dict[str, Any]) -> list[str]:
     if "error" in record:
         return [record["path"], "", "", "error: " + record["error"].removeprefix(record["path"]).strip()]
     verdict = f"abstain: {record['reason'].replace('_', ' ')}" if record["abstain"] else ""
+    if len(shortlist := record.get("prediction_set", ())) > 1:
+        verdict = f"{verdict}  one of: {listing(shortlist)}".strip()
     return [record["path"], record["class"], number(record["confidence"]), verdict]

@@ -10,6 +10,7 @@ from calwrap.data.sources import FileSource
 from calwrap.errors import CalwrapError, listing
 from calwrap.notices import warn
 
+UNREAD_PHOTOS = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -32,12 +33,15 @@ def subfolders(folder: Path) -> list[Path]:
 
 def image_files(folder: Path) -> list[Path]:
     """Every image at any depth, in an order that does not depend on the file system."""
-    found = []
+    found, skipped = [], []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not is_clutter(name))
         base = Path(parent)
-        paths = (base / name for name in sorted(names) if not is_clutter(name))
+        paths = [base / name for name in sorted(names) if not is_clutter(name)]
         found += [path for path in paths if path.suffix.lower() in SUFFIXES]
+        skipped += [path.suffix.lower() for path in paths if path.suffix.lower() in UNREAD_PHOTOS]
+    if skipped:
+        warn(f"{folder}: skipping {len(skipped):,} photos in {listing(sorted(set(skipped)))}. Convert them to JPEG.")
     return found
 
 

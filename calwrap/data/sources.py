@@ -27,13 +27,15 @@ class Source(ABC):
 
     columns: Mapping[str, Any] = {}  # named arrays, for a model that takes arrays and not images
 
+    headings: Sequence[str] = ()  # of a CSV's columns of numbers
+
     @abstractmethod
     def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:
         """The decoded images."""
 
     @abstractmethod
     def shapes(self, index: np.ndarray) -> set[Shape]:
-        """The shapes of the images. Names the first one that cannot be read."""
+        """The shapes of the images. Names those that cannot be read."""
 
     @abstractmethod
     def hashes(self, index: np.ndarray) -> np.ndarray:
@@ -60,12 +62,26 @@ class FileSource(Source):
 
     def shapes(self, index: np.ndarray) -> set[Shape]:
         blocks = [index[start : start + 64] for start in range(0, len(index), 64)]
-        pool = ThreadPoolExecutor(4)
+        pool, faults = ThreadPoolExecutor(4), dict[int, CalwrapError]()
+
+        def check(block: np.ndarray) -> set[Shape]:
+            found = set()
+            for row in block:
+                try:
+                    found.add(verify(self.paths[row]))
+                except CalwrapError as error:
+                    faults[row] = error
+            return found
+
         try:
-            found = pool.map(lambda block: {verify(self.paths[row]) for row in block}, blocks)
-            return set().union(*progress(found, "Checking images", len(blocks)))
+            shapes = set[Shape]().union(*progress(pool.map(check, blocks), "Checking images", len(blocks)))
         finally:
             pool.shutdown(cancel_futures=True)
+        if faults:
+            first, *others = sorted(faults)
+            more = f" {len(others):,} more cannot be used: {listing(self.paths[row] for row in others)}."
+            raise CalwrapError(f"{faults[first]}{more if others else ''}")
+        return shapes
 
     def hashes(self, index: np.ndarray) -> np.ndarray:
         return np.array([row_hash(self.paths[row].read_bytes()) for row in index], np.uint64)
@@ -77,8 +93,8 @@ class FileSource(Source):
 class ArraySource(Source):
     """Columns of equal length: NumPy arrays or HDF5 datasets. Images are the column `images`."""
 
-    def __init__(self, columns: Mapping[str, Any], names: Sequence[str] = ()) -> None:
-        self.columns, self._names = columns, names
+    def __init__(self, columns: Mapping[str, Any], names: Sequence[str] = (), headings: Sequence[str] = ()) -> None:
+        self.columns, self._names, self.headings = columns, names, headings
 
     def name(self, row: int) -> str:
         return self._names[row] if self._names else super().name(row)

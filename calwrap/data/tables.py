@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import os
 import re
 import unicodedata
@@ -15,6 +16,8 @@ from calwrap.data.images import SUFFIXES as IMAGE_SUFFIXES
 from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
 from calwrap.data.sources import ArraySource, FileSource
 from calwrap.errors import CalwrapError, cause, listing
+from calwrap.metrics.scoring import improbable_rows
+from calwrap.notices import note
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2**28
@@ -141,8 +144,9 @@ def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple
     if not columns:
         raise CalwrapError(f'{table.path} needs a "path" column, or columns of scores, beside its labels.')
     scores = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
-    source = ArraySource({"scores": scores}, [f"line {line}" for line in table.rows])
     headings = [class_name(table.header[at]) for at in columns]
+    scores, headings = _without_extras(table.path, scores, headings, labels)
+    source = ArraySource({"scores": scores}, [f"line {line}" for line in table.rows], headings)
     stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
     bare = [name[stem.end() if stem else 0 :] for name in headings]  # p_cat, p_dog → cat, dog
     for names in (headings, bare) if len(columns) > 1 else ():
@@ -168,10 +172,24 @@ def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple
     return Rows.of(source, _positions(labels, classes)), classes, False
 
 
+def _without_extras(
+    path: Path, scores: np.ndarray, headings: list[str], labels: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    """Where the classes' own columns are probabilities, others such as "confidence" or "No." are not classes."""
+    known = {label.casefold() for label in labels}
+    own = np.array([name.casefold() in known for name in headings])
+    with np.errstate(all="ignore"):
+        if not 1 < own.sum() < len(own) or improbable_rows(scores[:, own]).any() or not improbable_rows(scores).any():
+            return scores, headings
+    note(f"{path}: ignoring the columns {listing(np.array(headings)[~own])}, which are not classes.")
+    return scores[:, own], list(itertools.compress(headings, own))
+
+
 def _number(table: Table, line: int, at: int) -> float:
     text = table.rows[line][at].replace("−", "-")
     try:
-        return float(text.replace(",", ".") if table.decimal_comma else text)
+        value = float((text.replace(",", ".") if table.decimal_comma else text).removesuffix("%"))
+        return value / 100 if text.endswith("%") else value
     except ValueError:
         raise CalwrapError(
             f'{table.path}, line {line}: "{text[:40]}" under "{table.header[at][:40]}" is not a number. Without a '

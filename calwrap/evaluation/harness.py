@@ -105,9 +105,10 @@ def run_evaluation(
 
 
 def _listed(names: Names) -> list[str]:
-    if isinstance(names, str):
-        return [name.strip() for name in names.split(",") if name.strip()]
-    return [os.fspath(name) for name in ([names] if isinstance(names, os.PathLike) else names or [])]
+    """Commas separate names, except in a path that exists."""
+    given = [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names or [])]
+    parts = ([each] if os.path.exists(each) else each.split(",") for each in given)  # noqa: PTH110
+    return [name.strip() for part in parts for name in part if name.strip()]
 
 
 def _foreign(name: str, manifest: Manifest, seed: int, download: bool) -> Rows:

@@ -39,11 +39,16 @@ def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> 
     rows = matched(dataset, dataset.split(name), manifest.classes)
     if manifest.input.kind == "scores":
         check_scores(dataset.title, rows, manifest.source.get("scores"))
-    if not split and provenance.was_fitted_on(rows, record.fingerprints, record.sketch):
-        raise CalwrapError(
-            f"{dataset.title} holds rows that this file was trained or calibrated on, so its figures would "
-            f"flatter the file. Pass --data with other rows, or --split {name} to score these anyway."
+    record.check_columns(dataset.title, rows.source.headings)
+    sketches = record.sketch, record.training_sketch
+    if split in (None, "test") and any(provenance.was_fitted_on(rows, record.fingerprints, each) for each in sketches):
+        found = (
+            f"{dataset.title} holds rows that this file was trained or calibrated on, so its figures flatter the "
+            "file. If it is the training data and has changed since, its old test split can no longer be found."
         )
+        if not split:
+            raise CalwrapError(f"{found} Pass --data with other rows, or --split {name} to score these anyway.")
+        warn(found)
     if test_is_cut and name == "test" and manifest.source["kind"] != "checkpoint":
         warn(
             f"{dataset.title} has no test split, so one was cut from train. If the model was trained on those rows, "

@@ -83,7 +83,8 @@ def _validation_rows(checkpoint: Checkpoint, data: Any, download: bool) -> Calib
     if data is None and not is_named(remembered) and not Path(remembered).exists():
         raise CalwrapError(f"The training data is no longer at {remembered}. Say where it is with --data.")
     dataset = load(remembered if data is None else data, download)
-    chosen = calibration_data(dataset, checkpoint.classes, trained_on, checkpoint.val_share)
+    sketch = checkpoint.fingerprints.get("sketch", "")
+    chosen = calibration_data(dataset, checkpoint.classes, trained_on, checkpoint.val_share, sketch)
     if (
         data is None
         and "val" not in dataset.splits

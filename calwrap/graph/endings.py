@@ -1,5 +1,7 @@
 """How a classifier's graph ends, and how to get logits from there."""
 
+import math
+
 import onnx
 from onnx import TensorProto
 
@@ -8,6 +10,7 @@ from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.edits import set_items
 
 PROBABILITY_FLOOR = 1e-7
+PROBABILITY_SLACK = 0.05  # a "probability" further outside [0, 1] makes its row invalid
 RESHAPES = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 ACTIVATIONS = {"Softmax", "Sigmoid"}
 LINEAR = {"Gemm", "MatMul", "Conv", "Add"}
@@ -66,7 +69,9 @@ def end_in_logits(model: onnx.ModelProto, scores: str, width: int, probabilities
         other = add("Sub", 1.0, values) if probabilities else add("ConstantOfShape", add("Shape", values))
         values = add("Concat", other, values, axis=1)
     if probabilities:  # with Where, since a runtime's Max may swallow a NaN
-        values = add("Log", add("Where", add("Less", values, PROBABILITY_FLOOR), PROBABILITY_FLOOR, values))
+        floored = add("Where", add("Less", values, PROBABILITY_FLOOR), PROBABILITY_FLOOR, values)
+        outside = add("Greater", add("Abs", add("Sub", values, 0.5)), 0.5 + PROBABILITY_SLACK)
+        values = add("Where", outside, math.nan, add("Log", floored))
     add("Identity", values, out=names.LOGITS)
     model.graph.node.extend(add.nodes)
     model.graph.initializer.extend(add.initializers)

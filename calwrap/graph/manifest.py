@@ -1,11 +1,11 @@
 """What a file says about itself: JSON under the metadata key `calwrap`."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from calwrap.errors import CalwrapError, cause, check_format
+from calwrap.errors import CalwrapError, cause, check_format, listing
 from calwrap.graph.manifest_shape import SHAPE, check_shape
 from calwrap.preprocessing import Preprocessing
 
@@ -39,10 +39,20 @@ class DataRecord:
     sketch: str = ""  # the smallest row hashes of those splits, in hex: they show a partial overlap
     pixel_mean: list[float] | None = None  # of the images, for `--ood gaussian`
     pixel_std: list[float] | None = None
+    training_sketch: str = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
+    columns: list[str] = field(default_factory=list)  # the headings of a CSV of features
 
     def __post_init__(self) -> None:
-        if len(bytes.fromhex(self.sketch)) % 8:
+        if any(len(bytes.fromhex(each)) % 8 for each in (self.sketch, self.training_sketch)):
             raise ValueError("its sketch is malformed")
+
+    def check_columns(self, title: str, headings: Sequence[str]) -> None:
+        """A model takes features by position, so another order would go wrong unnoticed."""
+        ours, theirs = ([name.casefold() for name in names or ()] for names in (self.columns, headings))
+        if ours and theirs and ours != theirs:
+            raise CalwrapError(
+                f"{title} has the columns {listing(headings)}, but the file takes, in order: {listing(self.columns)}."
+            )
 
 
 @dataclass(frozen=True)

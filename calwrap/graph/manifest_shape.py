@@ -34,6 +34,8 @@ SHAPE = {
         "sketch": str,
         "pixel_mean?": [NUMBER],
         "pixel_std?": [NUMBER],
+        "training_sketch?": str,
+        "columns?": [str],
     },
     "calibration": {
         "method": str,

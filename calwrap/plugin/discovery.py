@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections import defaultdict
+from collections.abc import Iterable
 from importlib.metadata import EntryPoint, entry_points
 
 import pluggy
@@ -63,13 +64,17 @@ def _load(entry: EntryPoint) -> list[type[Plugin]]:
     manager = pluggy.PluginManager("calwrap")
     manager.add_hookspecs(contract)
     manager.register(entry.load())
-    plugins = [plugin for returned in manager.hook.calwrap_plugins() for plugin in returned]
+    plugins = [plugin for each in manager.hook.calwrap_plugins() if isinstance(each, Iterable) for plugin in each]
     if not plugins:
-        raise TypeError("it has no calwrap_plugins() that is marked @hookimpl and returns plugin classes")
+        raise TypeError("it has no calwrap_plugins() that is marked @hookimpl and returns a list of plugin classes")
     for plugin in plugins:
-        if not (inspect.isclass(plugin) and issubclass(plugin, Loss | BatchTransform)):
-            raise TypeError(f"{plugin!r} must be a subclass of calwrap.plugin.Loss or BatchTransform")
-        named = isinstance(getattr(plugin, "name", None), str)
-        if inspect.isabstract(plugin) or not named or not dataclasses.is_dataclass(plugin):
-            raise TypeError(f"{plugin.__name__} must be a dataclass with a `name` and a `build` method")
+        check_class(plugin)
     return plugins
+
+
+def check_class(plugin: object) -> None:
+    if not (inspect.isclass(plugin) and issubclass(plugin, Loss | BatchTransform)):
+        raise CalwrapError(f"{plugin!r} must be a subclass of calwrap.plugin.Loss or BatchTransform.")
+    named = isinstance(getattr(plugin, "name", None), str)
+    if inspect.isabstract(plugin) or not named or not dataclasses.is_dataclass(plugin):
+        raise CalwrapError(f"{plugin.__name__} must be a dataclass with a `name` and a `build` method.")

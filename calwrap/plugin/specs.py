@@ -1,7 +1,8 @@
-"""Plugins as users write them: NAME[:key=value,…]."""
+"""Plugins as users write them: NAME[:key=value,…], with + between several."""
 
 import dataclasses
 import math
+import re
 import typing
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from calwrap.errors import CalwrapError, cause, listing
 from calwrap.notices import warn
 from calwrap.plugin.contract import Loss, Plugin
-from calwrap.plugin.discovery import Registry, discover
+from calwrap.plugin.discovery import Registry, check_class, discover
 
 DEFAULT_LOSS = "ce"
 
@@ -79,7 +80,7 @@ def parse(spec: str, registry: Registry) -> Plugin:
 def choose(specs: Sequence[str | Plugin], registry: Registry | None = None) -> list[Plugin]:
     """The batch transforms in the order given, then the one loss."""
     registry = registry or discover()
-    chosen = [parse(spec, registry) if isinstance(spec, str) else spec for spec in specs]
+    chosen = [plugin for spec in specs for plugin in _plugins(spec, registry)]
     for problem in registry.broken:
         warn(problem)
     losses: list[Plugin] = [plugin for plugin in chosen if isinstance(plugin, Loss)]
@@ -87,6 +88,15 @@ def choose(specs: Sequence[str | Plugin], registry: Registry | None = None) -> l
         raise CalwrapError(f"A run takes one loss, but got {listing(loss.name for loss in losses)}.")
     transforms = [plugin for plugin in chosen if not isinstance(plugin, Loss)]
     return transforms + (losses or [parse(DEFAULT_LOSS, registry)])
+
+
+def _plugins(spec: str | Plugin, registry: Registry) -> list[Plugin]:
+    if isinstance(spec, str):
+        return [parse(part, registry) for part in re.split(r"\+(?=\s*[A-Za-z_])", spec)]
+    if isinstance(spec, type):
+        raise CalwrapError(f"Pass an instance of the plugin, as in {spec.__name__}().")
+    check_class(type(spec))
+    return [spec]
 
 
 def _convert(text: str, annotation: Any, where: str) -> Any:

@@ -48,8 +48,8 @@ def mistakes_strip(mistakes: Sequence[Mapping[str, Any]]) -> list[tuple[str | No
         (
             each["picture"],
             [
-                f"said {each['predicted']}",
-                f"is {each['true']}",
+                f"said: {each['predicted']}",
+                f"truth: {each['true']}",
                 number(each["confidence"]) + ("" if each["answered"] else ", abstained"),
                 each["row"],
             ],

@@ -44,9 +44,9 @@ def _failures(own: Sets, foreign: Sets) -> str:
     weakest = min(first["classes"], key=lambda each: each["accuracy"] + 1 / math.sqrt(each["n"]))
     if weakest["accuracy"] < first["raw"]["accuracy"]:
         right, answered = percent(weakest["accuracy"]), percent(weakest["coverage"])
-        findings.append(f"The weakest class is “{weakest['name']}”: {right} right, and {answered} answered.")
+        findings.append(f"The least accurate class is “{weakest['name']}”: {right} right, and {answered} answered.")
     if foreign:
-        shares = " and ".join(f"{percent(each['coverage'])} of {name}" for name, each in foreign.items())
+        shares = " and ".join(f"{percent(each['coverage'])} of the set “{name}”" for name, each in foreign.items())
         findings.append(f"Of inputs that belong to no class, it answers {shares}.")
     untested = [
         words for words, tested in (("shifted (--shift)", len(own) > 1), ("foreign (--ood)", foreign)) if not tested

@@ -8,7 +8,7 @@ import numpy as np
 
 from calwrap.data.images import ImageLike, decode, fit, normalised
 from calwrap.errors import CalwrapError, listing
-from calwrap.files import PathLike, existing_file
+from calwrap.files import PathLike, onnx_file
 from calwrap.graph.manifest import Manifest
 from calwrap.runtime.arrays import Port
 from calwrap.runtime.sessions import Session, stacked
@@ -19,7 +19,7 @@ BATCH_BYTES = 2**21  # larger batches run slower on a CPU, because their feature
 
 class LoadedModel:
     def __init__(self, path: PathLike, device: str, threads: int = 0) -> None:
-        self.session = Session(existing_file(path), device, threads)
+        self.session = Session(onnx_file(path), device, threads)
         self.manifest = Manifest.from_metadata(self.session.metadata, path)
         self.inputs, self.outputs = list(map(_port, self.session.inputs)), list(map(_port, self.session.outputs))
 
@@ -27,7 +27,10 @@ class LoadedModel:
         """One image, as a batch of one."""
         takes = self.manifest.input
         if takes.preprocessing is None:
-            raise CalwrapError(f"This file does not take images. It takes {listing(self.inputs)}.")
+            raise CalwrapError(
+                f"This file does not take images or CSV. It takes {listing(self.inputs)}: give `predict` an .npz or "
+                ".h5, or post tensors to a server's /v2/models/NAME/infer."
+            )
         pixels = decode(image, takes.preprocessing.channels)
         if takes.kind == "tensor":
             return {self.inputs[0].name: normalised(fit(pixels, takes.preprocessing)[None], takes.preprocessing)}

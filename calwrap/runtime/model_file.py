@@ -8,15 +8,14 @@ from typing import Any
 import onnx
 
 from calwrap.errors import CalwrapError, cause
-from calwrap.files import PathLike, existing_file
+from calwrap.files import PathLike, onnx_file
 from calwrap.graph.assembly import take_apart
 from calwrap.graph.manifest import HISTORY_KEY, Manifest
 
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The model with its external weights, which onnx refuses to look for outside the model's folder."""
-    if existing_file(path).suffix in (".pt", ".pth"):
-        raise CalwrapError(f"{path} is a torch checkpoint. Run `calwrap export {path}`, and pass the .onnx file.")
+    onnx_file(path)
     try:
         model = onnx.load(path, format="protobuf")
     except Exception as error:  # protobuf's and onnx's errors share no base class

@@ -13,7 +13,7 @@ from calwrap.report.study_page import study_markdown, study_page
 from calwrap.spreadsheets import csv_text
 
 METRICS = ("accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc")
-KEYS = (*METRICS, "coverage", "selective_error", "auroc")
+KEYS = (*METRICS, "coverage", "selective_error", "auroc", "auroc_confidence")
 COLUMNS = (
     "group",
     "data",

@@ -133,7 +133,7 @@ def _expand(keys: dict[str, Any], room: int, registry: Registry) -> list[Run]:
     check_count("bins", scoring.bins, 1, MAX_BINS)
     runs = []
     for data, arch, specs, seed in itertools.product(*axes):
-        plugins = choose(re.split(r"\+(?=\s*[A-Za-z_])", specs), registry)
+        plugins = choose([specs], registry)
         data = data.lower() if is_named(data) else data
         settings = replace(common, data=data, arch=arch, plugin=tuple(map(spec_of, plugins)), seed=seed)
         check_settings(settings)

@@ -1,5 +1,6 @@
 """One run of a study: train, export, evaluate, and store the result in the run's own folder."""
 
+import inspect
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -12,8 +13,9 @@ from calwrap.data.shifts import CLEAN
 from calwrap.errors import check_format
 from calwrap.evaluation.harness import Evaluation, run_evaluation
 from calwrap.exporting.export import export
-from calwrap.files import write_atomically
+from calwrap.files import sha256, write_atomically
 from calwrap.graph.head import Head, build_head
+from calwrap.plugin.discovery import discover
 from calwrap.report.comparison import SHIFTED_SETS
 from calwrap.report.details import with_details
 from calwrap.runtime.outcomes import run_head
@@ -35,6 +37,15 @@ def stored_result(run: Run, folder: Path) -> dict[str, Any] | None:
     return result if scoring == json.loads(json.dumps(asdict(run.scoring))) else None
 
 
+def plugin_code(run: Run) -> dict[str, str]:
+    """A hash of each plugin's module, but for calwrap's own, whose results stay valid from release to release."""
+    installed = discover().plugins
+    chosen = (installed[spec.partition(":")[0]] for spec in run.settings.plugin)
+    return {
+        each.plugin.name: sha256(Path(inspect.getfile(each.plugin))) for each in chosen if each.package != "calwrap"
+    }
+
+
 def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> None:
     data, checkpoint, model = plan.located(run.settings.data), folder / "model.pt", folder / "model.onnx"
     common: dict[str, Any] = {"device": device, "download": download, "data": data}
@@ -50,6 +61,7 @@ def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> 
         "label": run.label,
         "settings": asdict(run.settings),
         "scoring": asdict(run.scoring),
+        "code": plugin_code(run),
         "evaluation": document,
         "baselines": _baselines(model, tested, common),
     }

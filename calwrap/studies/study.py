@@ -12,7 +12,7 @@ from calwrap.notices import note, warn
 from calwrap.runtime.sessions import check_device
 from calwrap.studies.outputs import write_outputs
 from calwrap.studies.plan import read_plan
-from calwrap.studies.run import perform, stored_result
+from calwrap.studies.run import perform, plugin_code, stored_result
 
 ERROR = "error.txt"
 
@@ -36,7 +36,9 @@ def study(
     folders = {run: out / "runs" / run.id for run in plan.runs}
     mine = plan.runs[int(found[1]) - 1 :: int(found[2])][ranks.rank() :: ranks.count()]
     for number, run in enumerate(mine, 1):
-        if stored_result(run, folders[run]):
+        if stored := stored_result(run, folders[run]):
+            if stored.get("code") and stored["code"] != plugin_code(run):
+                warn(f"The code of {run.label} has changed since it ran. To run it again, delete {folders[run]}.")
             continue
         note(f"Run {number} of {len(mine)}: {run.id}")
         (folders[run] / ERROR).unlink(missing_ok=True)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from calwrap import ranks
+from calwrap.data import provenance
 from calwrap.data.loading import is_named, load
 from calwrap.data.named import NAMED
 from calwrap.data.rows import Dataset
@@ -55,7 +56,9 @@ def train(
         raise CalwrapError("train takes data by name or path, so that its checkpoint can find it again.")
     out = writable_file(out, data)
     check_choice("--device", device, ("auto", "cpu", "cuda"))
-    plugins = choose([plugin] if isinstance(plugin, str | Plugin) else plugin) if plugin else None
+    plugins = (
+        choose([plugin] if isinstance(plugin, str) or not isinstance(plugin, Sequence) else plugin) if plugin else None
+    )
     given = {
         "plugin": plugins and tuple(map(spec_of, plugins)),
         "data": data and (str(data).lower() if is_named(data) else str(Path(data).resolve())),
@@ -119,7 +122,7 @@ def _earlier_run(out: Path, given: dict[str, Any], resume: bool) -> Checkpoint |
             "Repeat its settings or leave them out, or drop --resume to start again."
         )
     if earlier is None or changed:
-        note(f"There is no unfinished run for {out}, so this one starts from the beginning.")
+        note(f"Starting {out} from the beginning.")
         return None
     return earlier
 
@@ -151,6 +154,7 @@ def _run(
     rows, classes = dataset.split("train"), dataset.class_names()
     shapes = set().union(*(split.shapes for split in dataset.splits.values()))
     fingerprints = {name: dataset.split(name).fingerprint for name in ("train", "val")}
+    fingerprints["sketch"] = provenance.sketch([rows])
     if earlier and (earlier.fingerprints, earlier.classes) != (fingerprints, classes):
         raise CalwrapError(f"{dataset.title} has changed since {side} was written. Drop --resume to start again.")
 

@@ -1,7 +1,7 @@
 """The training step and the epoch. Plugins are known here only by their kind."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from calwrap import ranks
-from calwrap.errors import CalwrapError, cause
+from calwrap.errors import CalwrapError
 from calwrap.metrics.scoring import RowScores, mean
 from calwrap.notices import progress
 from calwrap.plugin.contract import Context
@@ -18,6 +18,7 @@ from calwrap.training.architectures import skip_padding
 from calwrap.training.augment import augment
 from calwrap.training.capture import CapturedStep, Step
 from calwrap.training.feeds import Feed
+from calwrap.training.guards import built
 from calwrap.training.recipes import Recipe
 
 CHECK_EVERY = 50  # steps between looks at the loss, each of which stalls a GPU
@@ -32,18 +33,6 @@ def torch_device(device: str) -> torch.device:
     torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())) % torch.cuda.device_count())
     torch.backends.cudnn.benchmark = True
     return torch.device("cuda", torch.cuda.current_device())
-
-
-def blamed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, with any failure put down to the plugin that it came from."""
-
-    def call(*arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except Exception as error:
-            raise CalwrapError(f'The plugin "{name}" failed: {type(error).__name__}: {cause(error)}.') from error
-
-    return call
 
 
 class Trainer:
@@ -63,8 +52,7 @@ class Trainer:
         self.optimizer = recipe.make_optimizer(network.parameters())
         self.generator = torch.Generator(self.device).manual_seed(seed)
         context = Context(prior, self.device, self.generator)
-        built = [blamed(plugin.name, blamed(plugin.name, plugin.build)(context)) for plugin in plugins]
-        *self._transforms, self._loss = built
+        *self._transforms, self._loss = (built(plugin, context) for plugin in plugins)
         self._loss_name, self._classes = plugins[-1].name, len(prior)
         self._mean, self._std = (
             255 * torch.tensor(values, device=self.device).view(-1, 1, 1)
@@ -98,10 +86,6 @@ class Trainer:
             images, targets = transform(images, targets)
         logits = self._logits(images)
         loss = self._loss(logits, targets)
-        if not (isinstance(loss, torch.Tensor) and loss.ndim == 0 and loss.requires_grad):
-            raise CalwrapError(
-                f'The loss "{self._loss_name}" must return one number that has a gradient, such as losses.mean().'
-            )
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

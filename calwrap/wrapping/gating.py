@@ -9,7 +9,7 @@ from calwrap.calibration.logits import Logits
 from calwrap.calibration.novelty import Heat, Novelty, fit_gaussians, standardise
 from calwrap.data.sources import blocks
 from calwrap.errors import CalwrapError
-from calwrap.notices import note
+from calwrap.notices import note, warn
 from calwrap.runtime.backbone import Scores
 from calwrap.wrapping.options import Options
 
@@ -35,9 +35,12 @@ def fit_novelty(
         return None, learned
     held_out = np.random.default_rng(options.seed).permutation(np.flatnonzero(fitting.keep))
     if not scores.taps:
-        return _without("the graph has no inner features to read", adaptive), learned
+        return _without("the graph has no inner features to read", adaptive, note), learned
     if len(held_out) < (needed := LEAST_HELD_OUT + (0 if training else LEAST_ROWS)):
-        return _without(f"it needs {needed} calibration rows to fit on, and has {len(held_out)}", adaptive), learned
+        reason = f"it needs {needed} calibration rows to fit on, and has {len(held_out)}"
+        if options.max_error or options.set_coverage:
+            reason += f", since {'--max-error' if options.max_error else '--set-coverage'} keeps the others aside"
+        return _without(reason, adaptive), learned
     if training:
         familiar = training()
     else:
@@ -64,8 +67,8 @@ def fit_novelty(
     return standardise(gaussians, distances[np.isfinite(distances).all(1)], heat), learned
 
 
-def _without(reason: str, adaptive: bool) -> Novelty | None:
+def _without(reason: str, adaptive: bool, say: Callable[[str], None] = warn) -> Novelty | None:
     if adaptive:
         raise CalwrapError(f"--temperature adaptive needs the novelty score, but {reason}. Use --temperature auto.")
-    note(f"The novelty gate is off: {reason}.")
+    say(f"The novelty gate is off: {reason}.")
     return None

@@ -42,6 +42,7 @@ class Bare:
 
 def calibrate(bare: Bare, data: CalibrationData, options: Options, out: Path) -> dict[str, Any]:
     """Write the file, and return what `export --json` and `wrap --json` print."""
+    data.check_unseen(promising=bool(options.max_error or options.set_coverage))
     model = tapped(bare.backbone, bare.takes, data.rows)
     backbone = Backbone(model, bare.takes, options.device, options.batch_size)
     scores = backbone.scores(data.rows, options.shift, options.seed, "Scoring the calibration rows")
@@ -96,14 +97,14 @@ def _record(data: CalibrationData, backbone: Backbone, options: Options) -> Data
     fitted = {data.split: data.rows} | ({"train": data.training} if data.training else {})
     fingerprints = {name: rows.fingerprint for name, rows in fitted.items()} | data.earlier
     mean = std = None
-    sketch = ""
+    sketch = training_sketch = ""
     if backbone.takes.preprocessing and data.rows.source.has_images:
         # Rows of scores or of a table repeat by chance, so only for images does a partial overlap mean anything.
-        sketch = provenance.sketch(fitted.values())
+        sketch, training_sketch = provenance.sketch(fitted.values()), data.training_sketch
         height, width = backbone.takes.preprocessing.size
         pixels = backbone.pixels((data.training or data.rows).sample(max(32, 2**21 // (height * width))))
         channels = pixels.reshape(-1, pixels.shape[3]).T
         mean, std = ([round(float(stat(each)) / 255, 4) for each in channels] for stat in (np.mean, np.std))
-    return DataRecord(
-        data.name, data.split, len(data.rows), options.shift, data.val_share, fingerprints, sketch, mean, std
-    )
+    columns = list(data.rows.source.headings) if backbone.takes.kind == "own" else []
+    known = fingerprints, sketch, mean, std, training_sketch, columns
+    return DataRecord(data.name, data.split, len(data.rows), options.shift, data.val_share, *known)

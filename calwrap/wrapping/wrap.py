@@ -13,14 +13,15 @@ from calwrap.data.loading import load
 from calwrap.data.rows import Dataset
 from calwrap.data.scores import check_scores
 from calwrap.data.sources import read_rows
-from calwrap.errors import CalwrapError, check_choice
+from calwrap.errors import CalwrapError, check_choice, listing
 from calwrap.files import PathLike, sha256, writable_file
 from calwrap.graph import endings, names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.edits import prune, rename
-from calwrap.graph.manifest import KEY, Input
+from calwrap.graph.manifest import KEY, Input, Manifest
 from calwrap.graph.upgrade import drop_weight_inputs
-from calwrap.notices import note
+from calwrap.metrics.scoring import improbable_rows
+from calwrap.notices import note, warn
 from calwrap.runtime.model_file import CalibratedFile, metadata, read_model
 from calwrap.wrapping.inputs import ImageOptions
 from calwrap.wrapping.options import Options
@@ -64,7 +65,10 @@ def wrap(
         if earlier.manifest.input.kind == "scores":
             check_scores(dataset.title, any_rows(dataset), earlier.manifest.source.get("scores"))
         bare, record = _unwrapped(earlier, images, named), earlier.manifest.data
-        rows = calibration_data(dataset, bare.classes, record.fingerprints.get("train"), record.val_share)
+        record.check_columns(dataset.title, any_rows(dataset).source.headings)
+        _warn_of_lost_options(earlier.manifest, chosen)
+        trained_on = record.fingerprints.get("train")
+        rows = calibration_data(dataset, bare.classes, trained_on, record.val_share, record.training_sketch)
         return calibrate(bare, rows, chosen, target)
     if graph is None:
         bare = _from_scores(dataset, images, named, scores)
@@ -85,7 +89,10 @@ def from_graph(
     source: dict[str, Any],
 ) -> Bare:
     drop_weight_inputs(graph)
-    classes = classes or endings.class_labels(graph.graph)
+    own = endings.class_labels(graph.graph)
+    if classes and own and classes != own and sorted(classes) == sorted(own):
+        raise CalwrapError(f"The model lists its classes in the order {listing(own)}. Leave out --classes.")
+    classes = classes or own
     likely = len(classes or dataset.classes or ()) or int(any_rows(dataset).labels.max()) + 1
     adapted = adapt(graph, images.for_graph(graph.graph), any_rows(dataset), output, scores, likely)
     source = source | {"output": adapted.output, "scores": adapted.reading.kind}
@@ -116,8 +123,16 @@ def _from_scores(dataset: Dataset, images: ImageOptions, classes: tuple[str, ...
             f"{dataset.title}, {where}: these scores are not probabilities, which lie in [0, 1] and sum to 1. "
             "Mend the row or, if they are all logits, pass --scores logits."
         )
-    logs = is_log_probabilities(read_rows(column, rows.index[:100]).reshape(-1, width))
-    reading = read_values(names.SCORES, width, float(improbable.mean()), told, logs)
+    sample = read_rows(column, rows.index[:100]).reshape(-1, width)
+    if told == "auto" and width > 1 and not improbable_rows(sample / 100).any():
+        raise CalwrapError(
+            f"The scores in {dataset.title} sum to 100. Divide percentages by 100, or write them as 97%."
+        )
+    labelled = set(np.unique(rows.labels))
+    unused = [name for k, name in enumerate(dataset.classes or ()) if k not in labelled]
+    if unused and dataset.names_columns and len(rows) >= 20 * width:
+        warn(f"No row of {dataset.title} is labelled {listing(unused)}. Remove a column that is not a class.")
+    reading = read_values(names.SCORES, width, float(improbable.mean()), told, is_log_probabilities(sample))
     note(f"Reading the scores as {reading}")
     graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
     endings.end_in_logits(graph, names.SCORES, width, reading.probabilities)
@@ -128,6 +143,17 @@ def _from_scores(dataset: Dataset, images: ImageOptions, classes: tuple[str, ...
         _counted(classes or classes_for(dataset, count), count),
         {"kind": "scores", "scores": reading.kind},
     )
+
+
+def _warn_of_lost_options(earlier: Manifest, options: Options) -> None:
+    lost = {
+        f"--max-error {earlier.guarantee and earlier.guarantee['max_error']}": earlier.guarantee
+        and not options.max_error,
+        f"--set-coverage {earlier.set_coverage}": earlier.set_coverage and not options.set_coverage,
+        "--temperature adaptive": earlier.calibration["method"] == "adaptive" != options.temperature,
+    }
+    if flags := " ".join(flag for flag, is_lost in lost.items() if is_lost):
+        warn(f"The earlier file was made with {flags}, and this one is not. Options are not remembered.")
 
 
 def _unwrapped(file: CalibratedFile, images: ImageOptions, classes: tuple[str, ...] | None) -> Bare:
