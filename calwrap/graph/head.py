@@ -46,8 +46,9 @@ def build_head(head: Head) -> onnx.ModelProto:
     label = add("ArgMax", gaps, axis=1, keepdims=1)
     scores = _scaled(add, gaps, head.scaling)
     if head.novelty:
-        columns = [_log_distance(add, tap.name, each) for tap, each in zip(taps, gaussians, strict=True)]
-        distances = add("Concat", *columns, axis=1)
+        columns = [_squared_distance(add, tap.name, each) for tap, each in zip(taps, gaussians, strict=True)]
+        squared = add("Concat", *columns, axis=1)
+        distances = add("Log", add("Where", add("Less", squared, SMALLEST), SMALLEST, squared))
         distances = add("Where", add("Less", distances, FARTHEST), distances, FARTHEST)
         z = add("Div", add("Sub", distances, head.novelty.mean), head.novelty.deviation)
         alarms = add("Mul", add("Relu", add("Sub", z, ALARM)), ALARM_GAIN)
@@ -101,7 +102,7 @@ def _scaled(add: Builder, gaps: str, scaling: Scaling) -> str:
     return add("Add", scaled, add("Add", change, scaling.bias))
 
 
-def _log_distance(add: Builder, tap: str, gaussian: Gaussian) -> str:
+def _squared_distance(add: Builder, tap: str, gaussian: Gaussian) -> str:
     if gaussian.softness is None:
         scale = add("Max", add("ReduceL2", tap, [1]), SMALLEST)
     else:
@@ -111,7 +112,7 @@ def _log_distance(add: Builder, tap: str, gaussian: Gaussian) -> str:
     if len(gaussian.centres) > 1:  # a lone centre is the mean itself
         towards = add("Add", add("MatMul", white, -2 * gaussian.centres.T), (gaussian.centres**2).sum(1))
         squared = add("Add", squared, add("ReduceMin", towards, [1]))
-    return add("Log", add("Where", add("Less", squared, SMALLEST), SMALLEST, squared))
+    return squared
 
 
 def _heat(add: Builder, z: str, last_tap: str, heat: Heat) -> str:

@@ -11,7 +11,7 @@ from calwrap.graph.builder import Builder, dimensions
 from calwrap.graph.prefix import channels_last
 from calwrap.preprocessing import Preprocessing
 
-LINES = 32  # about this many rows of pixels are read
+LINES = 16  # of a large image, only about this many rows of pixels are read
 END = 2**62
 
 
@@ -28,7 +28,7 @@ def pixel_statistics(add: Builder, graph: onnx.GraphProto, steps: Preprocessing 
         return [], 0
 
     def lines(start: int, end: int) -> str:
-        chosen = add("Slice", image.name, [start], [end], [down], [max(1, height // LINES)])
+        chosen = add("Slice", image.name, [start], [end], [down], [max(1, height // LINES - 1)])
         return add("Cast", chosen, to=TensorProto.FLOAT)
 
     def mean(values: str) -> str:

@@ -10,9 +10,10 @@ from calwrap.metrics.binned import checked_pair
 def risk_curve(confidence: ArrayLike, correct: ArrayLike) -> np.ndarray:
     """The error among the 1, 2, … n most confident rows, with tied rows sharing their mistakes evenly."""
     confidence, correct = checked_pair(confidence, correct)
-    _, tie, sizes = np.unique(-confidence.astype(np.float64), return_inverse=True, return_counts=True)
-    mistakes = np.repeat(np.bincount(tie, ~correct) / sizes, sizes)
-    return np.cumsum(mistakes) / np.arange(1, len(mistakes) + 1)
+    ends = np.append(0, np.unique(confidence, return_counts=True)[1][::-1]).cumsum()
+    mistakes = np.append(0, ~correct[np.argsort(confidence)[::-1]]).cumsum()[ends]
+    answered = np.arange(1, len(confidence) + 1)
+    return np.interp(answered, ends, mistakes) / answered
 
 
 def aurc(confidence: ArrayLike, correct: ArrayLike) -> float:

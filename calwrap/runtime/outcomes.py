@@ -10,7 +10,7 @@ from calwrap.graph import names
 from calwrap.graph.assembly import with_calibrated_scores
 from calwrap.metrics.scoring import RowScores, mean
 from calwrap.runtime.backbone import Scores
-from calwrap.runtime.sessions import Session, stacked
+from calwrap.runtime.sessions import Session
 
 BLOCK_CELLS = 2**19
 INVALID = names.REASONS.index("invalid")
@@ -53,19 +53,26 @@ def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outco
     session = Session(with_calibrated_scores(head).SerializeToString())
     columns = dict(zip((value.name for value in head.graph.input), (scores.logits, *scores.taps), strict=False))
     step = max(1, BLOCK_CELLS // sum(column.shape[1] for column in columns.values()))
-    kept, raw, calibrated = [], [], []
+    kept, raw, calibrated = (dict[str, np.ndarray]() for _ in range(3))
     for start in range(0, len(labels), step):
-        out = session.run({name: column[start : start + step] for name, column in columns.items()})
-        truth, invalid = labels[start : start + step], out["reason"] == INVALID
-        own = np.arange(len(truth)), truth
-        # Copies, because a small output can keep the whole of a run's memory alive.
-        row = {"predicted": out["label"].copy(), "reason": out["reason"].copy(), "novelty": out["novelty"].copy()}
-        row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][own])
-        if "prediction_set" in out:
-            row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][own]}
-        kept.append(row)
-        raw.append(RowScores.from_logits(out["logits"], truth))
-        out[names.CALIBRATED][invalid] = np.nan
-        proper = RowScores.from_logits(out[names.CALIBRATED], truth)
-        calibrated.append(RowScores(out["confidence"].copy(), raw[-1].correct, proper.brier, proper.nll))
-    return Outcomes(labels, raw=RowScores.joined(raw), calibrated=RowScores.joined(calibrated), **stacked(kept))
+        rows = slice(start, start + step)
+        out = session.run({name: column[rows] for name, column in columns.items()})
+        for whole, block in zip((kept, raw, calibrated), _row_figures(out, labels[rows]), strict=True):
+            for name, values in block.items():
+                if name not in whole:
+                    whole[name] = np.empty(len(labels), values.dtype)
+                whole[name][rows] = values
+    return Outcomes(labels, raw=RowScores(**raw), calibrated=RowScores(**calibrated), **kept)
+
+
+def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
+    """The fields of Outcomes, of its raw scores and of its calibrated ones."""
+    invalid, own = out["reason"] == INVALID, (np.arange(len(truth)), truth)
+    row = {"predicted": out["label"], "reason": out["reason"], "novelty": out["novelty"]}
+    row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][own])
+    if "prediction_set" in out:
+        row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][own]}
+    raw = RowScores.from_logits(out["logits"], truth)
+    out[names.CALIBRATED][invalid] = np.nan
+    proper = RowScores.from_logits(out[names.CALIBRATED], truth)
+    return row, vars(raw), vars(proper) | {"confidence": out["confidence"], "correct": raw.correct}

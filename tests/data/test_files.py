@@ -102,3 +102,11 @@ def test_hdf5_cannot_read_other_files(how):
             file.create_dataset("labels", (4,), "u1", external=[("other.bin", 0, 4)])
     with pytest.raises(ValueError, match="stored elsewhere"):
         load("a.h5")
+
+
+def test_photos_that_cannot_be_used_are_all_named(cli):
+    write_folders(Path("photos"), "ab", 8)
+    for name in "a/1.png", "b/2.png", "b/IMG_1.HEIC":
+        Path("photos", name).write_text("not a picture")
+    printed = cli("train", "--data", "photos", fails="1 more cannot be used").stderr
+    assert "a/1.png" in printed and "b/2.png" in printed and "skipping 1 photos in .heic" in printed

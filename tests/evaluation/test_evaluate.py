@@ -76,3 +76,21 @@ def test_what_is_not_a_calwrap_file(cli, checkpoint):
     for command in "evaluate", "inspect":
         cli(command, "junk.onnx", fails="not an ONNX model")
     cli("evaluate", checkpoint, fails="calwrap export")
+
+
+def test_training_images_are_recognised_among_others_and_after_recalibrating(cli, photos, photo_model):
+    classes = calwrap.Predictor(photo_model).classes
+    shutil.copytree(photos, "more")
+    write_folders(Path("more"), classes, 2, seed=7, suffix=".bmp")
+    cli("wrap", photo_model, "--data", "more", "--max-error", 0.5, "--out", "m.onnx", fails="nothing can be guaranteed")
+    assert "trained on" in cli("export", photo_model.with_suffix(".pt"), "--data", "more", "--out", "m.onnx").stderr
+    fresh = write_folders(Path("fresh"), classes, 20, seed=8)
+    assert "trained on" not in cli("wrap", photo_model, "--data", fresh, "--out", "m.onnx").stderr
+    cli("evaluate", "m.onnx", "--data", "more", fails="trained or calibrated on")
+
+
+def test_shift_and_ood_may_be_repeated_and_a_path_may_hold_a_comma(cli, exported):
+    write_folders(Path("cars, used"), ["any"], 3)
+    options = "--shift", "T0,T1", "--shift", "T2", "--ood", "gaussian", "--ood", "cars, used"
+    sets = json.loads(cli("evaluate", exported, *options, "--json").stdout)["sets"]
+    assert list(sets) == ["T0", "T1", "T2", "gaussian", "cars, used"]

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import calwrap
 from calwrap.errors import CalwrapError
+from calwrap.plugin import Loss
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import choose, parse, spec_of
 
@@ -78,7 +80,7 @@ def test_a_clash_names_both_packages(cli, install):
     [
         ("logits.sum() * float('nan')", "turned NaN or infinite in epoch 1"),
         ("logits.sum(1)", "must return one number"),
-        ("1 / 0", 'The plugin "mine" failed: ZeroDivisionError'),
+        ("1 / 0", 'The plugin "mine" failed: ZeroDivisionError: division by zero (faulty.py, line 9)'),
     ],
 )
 def test_a_bad_loss_stops_training_and_spares_the_earlier_model(cli, install, body, message):
@@ -121,3 +123,28 @@ def test_any_spec_is_refused_or_survives_a_round_trip():
         assert parse(spec_of(plugin), registry) == plugin
         parsed += 1
     assert parsed > 300
+
+
+@pytest.mark.parametrize("body", ["logits", "(logits, targets.argmax(1))", "(logits.double(), targets)"])
+def test_a_batch_transform_is_held_to_its_contract(cli, install, body):
+    install("faulty", PLUGIN.format(name="mine", body=body).replace("Loss", "BatchTransform"))
+    cli("train", "--plugin", "mine + focal", fails='transform "mine" must return a pair')
+
+
+def test_an_instance_is_checked_as_an_installed_class_is():
+    class Nameless(Loss):
+        def build(self, context):
+            return None
+
+    for given, message in (Nameless, "Pass an instance"), (Nameless(), "must be a dataclass"), (3, "subclass"):
+        with pytest.raises(ValueError, match=message):
+            calwrap.train(plugin=given)
+
+
+def test_a_study_notices_that_a_plugin_has_changed(cli, install, monkeypatch):
+    monkeypatch.setattr("calwrap.studies.study.write_outputs", lambda *given: {"failed": {}})
+    install("edited", source := PLUGIN.format(name="mine", body="-(logits.log_softmax(1) * targets).mean()"))
+    Path("s.toml").write_text('plugin = "mine"\nepochs = 1')
+    assert "has changed" not in cli("study", "s.toml", "--json").stderr + cli("study", "s.toml", "--json").stderr
+    Path("edited.py").write_text(source.replace("mean", "sum"))
+    assert "The code of mine has changed" in cli("study", "s.toml", "--json").stderr

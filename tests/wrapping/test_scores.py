@@ -85,3 +85,37 @@ def test_faults_name_the_row(cli, arrays, message):
     np.savez("bad.npz", **arrays)
     cli("wrap", "--data", "bad.npz", fails=message)
     assert not Path("bad.calibrated.onnx").exists()
+
+
+def scores_csv(name, cell=repr, **extra):
+    rows = [
+        ["abcde"[label], *map(cell, row.tolist()), *(str(each[at]) for each in extra.values())]
+        for at, (row, label) in enumerate(zip(softmax(LOGITS[:500], 1), LABELS, strict=False))
+    ]
+    Path(name).write_text("\n".join(map(",".join, [["label", *"abcde", *extra], *rows])))
+    return name
+
+
+def test_percent_signs_and_columns_that_are_no_class_change_nothing():
+    clean = calwrap.wrap(data=scores_csv("clean.csv"))["model"]
+    extra = {"No.": range(500), "confidence": softmax(LOGITS, 1).max(1)}
+    for name in scores_csv("percent.csv", lambda p: f"{100 * p}%"), scores_csv("extra.csv", **extra):
+        manifest = calwrap.wrap(data=name)["model"]
+        assert (manifest["classes"], manifest["source"]["scores"]) == (list("abcde"), "probabilities")
+        assert manifest["temperature"] == pytest.approx(clean["temperature"])
+
+
+def test_scores_that_may_not_be_what_they_seem_are_named(cli):
+    cli("wrap", "--data", scores_csv("bare.csv", lambda p: str(100 * p)), fails="sum to 100")
+    assert "is labelled age" in cli("wrap", "--data", scores_csv("logs.csv", lambda p: str(9 * p), age=LABELS)).stderr
+
+
+def test_a_file_for_probabilities_calls_logits_invalid():
+    out = run_onnx(calwrap.wrap(data=scores_csv("p.csv"))["path"], scores=np.float32([[3, -1, 0, 0, 0], [1, 0, 0, 0, 0]]))
+    assert out["reason"].tolist() == [3, 0]
+
+
+def test_recalibrating_says_which_promises_are_lost(cli):
+    np.savez("s.npz", logits=LOGITS, labels=LABELS)
+    cli("wrap", "--data", "s.npz", "--max-error", 0.2, "--set-coverage", 0.9, "--out", "m.onnx")
+    assert "made with --max-error 0.2 --set-coverage 0.9," in cli("wrap", "m.onnx", "--data", "s.npz").stderr
