@@ -111,7 +111,9 @@ def test_scores_that_may_not_be_what_they_seem_are_named(cli):
 
 
 def test_a_file_for_probabilities_calls_logits_invalid():
-    out = run_onnx(calwrap.wrap(data=scores_csv("p.csv"))["path"], scores=np.float32([[3, -1, 0, 0, 0], [1, 0, 0, 0, 0]]))
+    out = run_onnx(
+        calwrap.wrap(data=scores_csv("p.csv"))["path"], scores=np.float32([[3, -1, 0, 0, 0], [1, 0, 0, 0, 0]])
+    )
     assert out["reason"].tolist() == [3, 0]
 
 
