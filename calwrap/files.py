@@ -12,6 +12,7 @@ import platformdirs
 from calwrap.errors import CalwrapError
 
 PathLike = str | os.PathLike[str]
+SCRATCH: set[Path] = set()  # the files that are being written now
 
 
 def data_home() -> Path:
@@ -58,6 +59,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which replaces `path` in one step if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    SCRATCH.add(scratch)
     try:
         yield scratch
         with scratch.open("rb+") as file:
@@ -65,6 +67,7 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+        SCRATCH.discard(scratch)
 
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:

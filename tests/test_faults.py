@@ -35,6 +35,26 @@ assert not calls, calls
 """
 
 
+SWALLOWED = """
+import contextlib, signal, sys
+from calwrap.cli import main
+from calwrap.runtime import cache
+
+def fill(*arguments):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+
+cache._fill = fill
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main(sys.argv[1:])
+"""
+
+
+def test_ctrl_c_ends_the_command_even_where_a_library_would_swallow_it(exported, empty_cache):
+    done = subprocess.run([sys.executable, "-c", SWALLOWED, "evaluate", exported], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.strip(), list(empty_cache.iterdir())) == (130, "Interrupted.", [])
+
+
 def test_malformed_inputs_are_accepted_or_refused_but_never_crash():
     tally, faults = fuzz(800)
     assert faults == [] and tally["refused"] > 400 and tally["accepted"] > 40

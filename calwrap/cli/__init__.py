@@ -11,6 +11,7 @@ import click
 
 from calwrap import __version__, ranks
 from calwrap.cli import cache, doctor, evaluate, export, inspect, plugins, predict, serve, study, train, wrap
+from calwrap.cli.interrupts import exiting_on_interrupt
 from calwrap.cli.output import printable
 from calwrap.errors import CalwrapError
 from calwrap.notices import LOG, CalwrapWarning
@@ -34,6 +35,7 @@ class _Group(click.Group):
         LOG.propagate = False
         try:
             with (
+                exiting_on_interrupt(),
                 warnings.catch_warnings(),
                 contextlib.redirect_stdout(sys.stdout if ranks.is_leader() else io.StringIO()),
             ):

@@ -30,7 +30,8 @@ def reliability(series: Mapping[str, Bins], counts: bool = True) -> Draw:
         for colour, bins in series.items():
             count, confidence, accuracy = _filled(bins)
             if len(bins["count"]) <= 30:
-                axes.plot(confidence, accuracy, color=colour, linewidth=1)
+                steady = count >= count.sum() / 500  # a bin of a row or two would send the line anywhere
+                axes.plot(confidence[steady], accuracy[steady], color=colour, linewidth=1)
             axes.scatter(confidence, accuracy, 4 + 260 * count / count.sum(), colour, alpha=0.75, linewidths=0)
         if not counts:
             return
