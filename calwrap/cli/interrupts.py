@@ -11,6 +11,8 @@ from contextlib import contextmanager
 
 from calwrap.files import SCRATCH
 
+SHOW_CURSOR = b"\x1b[?25h"  # a progress bar hides it
+
 
 @contextmanager
 def exiting_on_interrupt() -> Iterator[None]:
@@ -24,7 +26,7 @@ def exiting_on_interrupt() -> Iterator[None]:
             if os.getpid() == own:  # and not a data loader's forked worker
                 for path in list(SCRATCH):
                     path.unlink(missing_ok=True)
-                os.write(2, b"\nInterrupted.\n")
+                os.write(2, SHOW_CURSOR * os.isatty(2) + b"\nInterrupted.\n")
         finally:
             os._exit(130)
 
