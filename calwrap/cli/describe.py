@@ -14,6 +14,7 @@ CORRECTIONS = {
     "top-label": "top-label: the temperature is fitted to the confidence itself",
     "matrix": "matrix: one temperature was not enough",
 }
+ROWS_PER_WEIGHT = 10
 
 
 def print_written(result: dict[str, Any], as_json: bool) -> None:
@@ -42,6 +43,8 @@ def print_manifest(manifest: dict[str, Any]) -> None:
         f"{percent(figures['selective_error'])} (95% interval {low} to {high})"
         + ("." if manifest["guarantee"] else ": an estimate, not a guarantee.")
     )
+    if manifest["correction"] == "matrix" and data["rows"] < ROWS_PER_WEIGHT * len(manifest["classes"]) ** 2:
+        click.echo("A matrix fitted on so few rows flatters these figures. `calwrap evaluate` measures on other rows.")
 
 
 def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
