@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -63,11 +64,7 @@ def read_csv(path: Path) -> Dataset:
     assert label_at is not None
     # A spreadsheet or pandas may have turned the label 3 into 3.0.
     labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(label_at).values()]
-    spellings = {_plain(name): name for name in set(labels)}
-    if odd := [name for name in set(labels) if spellings[_plain(name)] != name]:
-        raise CalwrapError(
-            f'{path} has the labels "{odd[0]}" and "{spellings[_plain(odd[0])]}". Spell a class one way.'
-        )
+    labels = _spelled_alike(path, labels)
     if path_at is None:
         rows, classes, names_columns = _scores(table, label_at, labels)
     else:
@@ -79,6 +76,19 @@ def read_csv(path: Path) -> Dataset:
 
 def _word(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
+
+
+def _spelled_alike(path: Path, labels: list[str]) -> list[str]:
+    """Each label in its commonest letter case. Single letters are never merged: "a" and "A" may be two classes."""
+    counts, usual = Counter(labels), dict[str, str]()
+    for name in sorted(counts, key=lambda each: (counts[each], each), reverse=True):
+        first = usual.setdefault(_plain(name), name)
+        if name != first:
+            if len(name) == 1 or name.casefold() != first.casefold():
+                raise CalwrapError(f'{path} has the labels "{first}" and "{name}". Spell a class one way.')
+            note(f'{path}: reading the label "{name}" as "{first}".')
+    spelled = {name: usual[_plain(name)] for name in counts}
+    return [spelled[name] for name in labels]
 
 
 def _plain(label: str) -> str:

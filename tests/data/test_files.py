@@ -18,6 +18,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "header case": CLEAN.replace("path,label", " Path , LABEL"),
+    "label case": CLEAN.replace("0.png,cat", "0.png,Cat"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n,\n\n"),
     "title": "Validation set, March,\nsep=,\n\n" + CLEAN,
     "windows paths": CLEAN.replace("/", "\\"),
@@ -63,7 +64,8 @@ def test_a_split_column_is_obeyed(read):
     [
         (CLEAN + "img/cat/9.png,cat", 'line 5: there is no file "img/cat/9.png"'),
         (CLEAN + "img/dog/1.png,", 'line 5: "label" is empty'),
-        (CLEAN + "img/dog/1.png,Dog", "Spell a class one way"),
+        (CLEAN + "img/dog/1.png,dog.", "Spell a class one way"),
+        ("path,label\nimg/cat/0.png,a\nimg/dog/0.png,A", "Spell a class one way"),
         (CLEAN + "img/dog/1.png,dog,big", "line 5: there are 3 cells"),
         ("a,b,label\n1,x,0\n1,2,0", 'line 2: "x" under "b" is not a number'),
         ("cat,dog,label\n1,2,cat\n3,4,dgo", 'line 3: the label "dgo" is none of the columns'),
