@@ -10,8 +10,8 @@ from mapie.risk_control import BinaryClassificationController
 from scipy.stats import binom
 
 from calwrap.calibration.guarantee import Part, certify
-from calwrap.errors import CalwrapError
-from calwrap.wrapping.fitting import first_part_size
+from calwrap.fitting.stages import first_part_size
+from calwrap.schema.errors import CalwrapError
 
 SETS, ALPHA, DELTA = 1000, 0.05, 0.05
 GRID = np.linspace(0, 0.99, 100)  # MAPIE's default

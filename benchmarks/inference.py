@@ -17,7 +17,7 @@ from torchvision import transforms
 import calwrap
 from benchmarks.subjects import MEAN, STD, photos, resnet, resnet_file, small_file
 from benchmarks.timing import Row, seconds, time_ratios
-from calwrap.pruning import prune
+from calwrap.scoring.pruning import prune
 
 
 def graph_cost(folder: Path) -> Iterator[Row]:

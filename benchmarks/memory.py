@@ -11,7 +11,7 @@ import h5py
 from benchmarks.mathematics import scores
 from benchmarks.subjects import photos, small_file
 from benchmarks.timing import Row
-from calwrap.pruning import prune
+from calwrap.scoring.pruning import prune
 
 # The kernel's own high-water mark starts afresh at exec; getrusage would inherit this process's.
 MEASURED = """

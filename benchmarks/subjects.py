@@ -10,8 +10,8 @@ import torchvision
 from PIL import Image
 
 import calwrap
-from calwrap.exporting.modules import Scorer
-from calwrap.exporting.tracing import trace
+from calwrap.adapters.modules import Scorer
+from calwrap.adapters.tracing import trace
 from calwrap.training.architectures import Architecture, small_cnn
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -18,7 +18,7 @@ from calwrap.data.loading import load
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
 from calwrap.plugin.specs import choose
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.preprocessing import Preprocessing
 from calwrap.training.architectures import Architecture, build
 from calwrap.training.feeds import Feed
 from calwrap.training.recipes import RECIPES

@@ -12,18 +12,18 @@ __all__ = ["Predictor", "evaluate", "export", "metrics", "plugin", "train", "wra
 
 if TYPE_CHECKING:
     from calwrap import metrics, plugin
-    from calwrap.exporting.export import export
-    from calwrap.report.evaluate import evaluate
+    from calwrap.api.evaluate import evaluate
+    from calwrap.api.export import export
+    from calwrap.api.train import train
+    from calwrap.api.wrap import wrap
     from calwrap.runtime.predictor import Predictor
-    from calwrap.training.train import train
-    from calwrap.wrapping.wrap import wrap
 
 _HOMES = {
     "Predictor": "runtime.predictor",
-    "evaluate": "report.evaluate",
-    "export": "exporting.export",
-    "train": "training.train",
-    "wrap": "wrapping.wrap",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
+    "train": "api.train",
+    "wrap": "api.wrap",
 }
 
 

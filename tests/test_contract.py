@@ -13,9 +13,9 @@ import pytest
 import calwrap
 from calwrap.cli import main
 from calwrap.evaluation.harness import run_evaluation
-from calwrap.runtime.backbone import Backbone
+from calwrap.fitting.options import CalibrationOptions as Options
+from calwrap.scoring.backbone import Backbone
 from calwrap.studies import study
-from calwrap.wrapping.options import Options
 
 STORED = Path(__file__).parent / "format_1"
 COMPUTE = "device batch-size seed"

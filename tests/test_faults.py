@@ -38,7 +38,7 @@ assert not calls, calls
 SWALLOWED = """
 import contextlib, signal, sys
 from calwrap.cli import main
-from calwrap.runtime import cache
+from calwrap.scoring import cache
 
 def fill(*arguments):
     with contextlib.suppress(KeyboardInterrupt):

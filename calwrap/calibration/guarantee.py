@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import bdtr, betaincinv, expit, logit
 
 from calwrap.calibration.threshold import midway
-from calwrap.errors import CalwrapError
+from calwrap.schema.errors import CalwrapError
 
 CANDIDATES = 200
 PRIOR_ROWS = 4.0  # how firmly the smoothing starts out believing the confidence

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.calibration.logits import FLOOR, Logits
-from calwrap.notices import warn
+from calwrap.system.notices import warn
 
 LOWEST, HIGHEST = 0.01, 10_000.0
 GRID = (1.25, 1.5, 1.75, 2.0)  # the MaxEnt paper's

@@ -9,12 +9,25 @@ from typing import Any
 
 import click
 
-from calwrap import __version__, ranks
-from calwrap.cli import cache, doctor, evaluate, export, inspect, plugins, predict, serve, study, train, wrap
+from calwrap import __version__
+from calwrap.cli import (
+    cache_command,
+    doctor_command,
+    evaluate_command,
+    export_command,
+    inspect_command,
+    plugins_command,
+    predict_command,
+    serve_command,
+    study_command,
+    train_command,
+    wrap_command,
+)
 from calwrap.cli.interrupts import exiting_on_interrupt
 from calwrap.cli.output import printable
-from calwrap.errors import CalwrapError
-from calwrap.notices import LOG, CalwrapWarning
+from calwrap.schema.errors import CalwrapError
+from calwrap.system import ranks
+from calwrap.system.notices import LOG, CalwrapWarning
 
 
 class _Notes(logging.Handler):
@@ -73,5 +86,17 @@ def main() -> None:
     """Turn a classifier into one ONNX file that says how sure it is, and abstains when it should."""
 
 
-for _module in (train, export, wrap, evaluate, predict, serve, inspect, study, plugins, doctor, cache):
+for _module in (
+    train_command,
+    export_command,
+    wrap_command,
+    evaluate_command,
+    predict_command,
+    serve_command,
+    inspect_command,
+    study_command,
+    plugins_command,
+    doctor_command,
+    cache_command,
+):
     main.add_command(_module.command)

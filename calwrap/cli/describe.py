@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from calwrap.cli.output import print_json, print_pairs, print_table, printable
-from calwrap.errors import listing
-from calwrap.wording import guarantee_text, number, percent
+from calwrap.formatting.wording import guarantee_text, number, percent
+from calwrap.schema.errors import listing
 
 CORRECTIONS = {
     None: "none",
@@ -48,13 +48,13 @@ def print_manifest(manifest: dict[str, Any]) -> None:
 
 
 def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    source, takes = manifest["source"], manifest["input"]
+    source, input_spec = manifest["source"], manifest["input"]
     if source.get("plugins"):
         yield "Model", f"{source.get('arch')}, trained with {' + '.join(source['plugins'])}"
     elif "output" in source:
         yield "Model", f'your own, whose output "{source["output"]}" holds {source.get("scores")}'
     yield "Classes", f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}"
-    yield "Input", _input(takes, source) + ("; run it one row at a time" if takes["row_by_row"] else "")
+    yield "Input", _input(input_spec, source) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
     yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], manifest["correction"])
     yield "Threshold", f"abstains below a confidence of {manifest['threshold']:.4f}"
@@ -67,14 +67,16 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size}")
 
 
-def _input(takes: dict[str, Any], source: dict[str, Any]) -> str:
-    steps = takes["preprocessing"]
-    if steps is None:
+def _input(input_spec: dict[str, Any], source: dict[str, Any]) -> str:
+    preprocessing = input_spec["preprocessing"]
+    if preprocessing is None:
         return (
-            "the model's own inputs" if takes["kind"] == "own" else f"scores: float32, holding {source.get('scores')}"
+            "the model's own inputs"
+            if input_spec["kind"] == "own"
+            else f"scores: float32, holding {source.get('scores')}"
         )
-    (height, width), channels = steps["size"], len(steps["mean"])
-    if takes["kind"] == "tensor":
-        mean, std = (", ".join(f"{value:.4f}" for value in steps[key]) for key in ("mean", "std"))
+    (height, width), channels = preprocessing["size"], len(preprocessing["mean"])
+    if input_spec["kind"] == "tensor":
+        mean, std = (", ".join(f"{value:.4f}" for value in preprocessing[key]) for key in ("mean", "std"))
         return f"input: float32 [N, {channels}, {height}, {width}], as (pixel / 255 − [{mean}]) / [{std}]"
     return f"image: uint8 [N, H, W, {channels}] of any size, brought to {width}×{height} inside the file"

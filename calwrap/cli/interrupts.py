@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from calwrap.files import SCRATCH
+from calwrap.system.files import SCRATCH
 
 SHOW_CURSOR = b"\x1b[?25h"  # a progress bar hides it
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.data.folders import class_name
+from calwrap.data.readers.folders import class_name
+from calwrap.data.readers.tables import read_text
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import ArraySource
-from calwrap.data.tables import read_text
-from calwrap.errors import CalwrapError, listing
-from calwrap.notices import note
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.system.notices import note
 
 
 def read_classes(given: Any) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from calwrap.data.named import NAMED
-from calwrap.errors import CalwrapError, cause
-from calwrap.notices import note
+from calwrap.schema.errors import CalwrapError, cause
+from calwrap.system.notices import note
 
 UNASKED_MEGABYTES = 1000
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from calwrap.data import arrays
-from calwrap.data.folders import image_files
-from calwrap.data.idx import idx_files
 from calwrap.data.loading import is_named, load
 from calwrap.data.named import NAMED
+from calwrap.data.readers import arrays
+from calwrap.data.readers.folders import image_files
+from calwrap.data.readers.idx import idx_files
 from calwrap.data.rows import WHOLE, Rows
 from calwrap.data.sources import ArraySource, FileSource
-from calwrap.errors import CalwrapError, listing
+from calwrap.schema.errors import CalwrapError, listing
 
 GAUSSIAN = "gaussian"
 GAUSSIAN_ROWS = 1024

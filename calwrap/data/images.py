@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from calwrap.errors import CalwrapError, cause
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.errors import CalwrapError, cause
+from calwrap.schema.preprocessing import Preprocessing
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Shape = tuple[int, int, int]

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from calwrap import ranks
-from calwrap.data import arrays, tables
 from calwrap.data.download import download
-from calwrap.data.folders import read_folders, subfolders
-from calwrap.data.idx import idx_files, read_idx_folder
 from calwrap.data.named import NAMED
-from calwrap.data.objects import from_object
+from calwrap.data.readers import arrays, tables
+from calwrap.data.readers.folders import read_folders, subfolders
+from calwrap.data.readers.idx import idx_files, read_idx_folder
+from calwrap.data.readers.objects import from_object
+from calwrap.data.readers.torchvision_sets import fetch_torchvision, read_torchvision
+from calwrap.data.readers.wilds_sets import fetch_wilds, read_wilds, wilds_set_at
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.sources import ArraySource
-from calwrap.data.torchvision_sets import fetch_torchvision, read_torchvision
-from calwrap.data.wilds_sets import fetch_wilds, read_wilds, wilds_set_at
-from calwrap.errors import CalwrapError, listing
-from calwrap.files import data_home
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.system import ranks
+from calwrap.system.files import data_home
 
 SYSTEM_SETS = Path("/usr/share/datasets")  # where Debian installs Fashion-MNIST
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from calwrap.data.images import Shape
 from calwrap.data.sources import Source
-from calwrap.errors import CalwrapError, listing
+from calwrap.schema.errors import CalwrapError, listing
 
 WHOLE = "all"  # the only split of data that came with none
 MAX_CLASSES = 100_000

@@ -4,9 +4,9 @@ import numpy as np
 
 from calwrap.data.rows import Rows
 from calwrap.data.sources import blocks
-from calwrap.errors import CalwrapError
-from calwrap.metrics.scoring import improbable_rows
-from calwrap.notices import warn
+from calwrap.metrics.row_scores import improbable_rows
+from calwrap.schema.errors import CalwrapError
+from calwrap.system.notices import warn
 
 
 def check_scores(title: str, rows: Rows, expected: str | None = None) -> np.ndarray:

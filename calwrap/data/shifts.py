@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from calwrap.data.images import to_array, to_pillow
-from calwrap.errors import check_choice
+from calwrap.schema.errors import check_choice
 
 DRAWS = 12  # uniform numbers for each image
 

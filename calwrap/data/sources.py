@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from calwrap.data.images import Shape, array_shape, check_size, decode, verify
-from calwrap.errors import CalwrapError, listing
-from calwrap.notices import progress
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.system.notices import progress
 
 BLOCK_BYTES = 2**23
 SCORE_NAMES = ("scores", "logits", "probabilities", "probs")

@@ -7,7 +7,7 @@ import numpy as np
 
 from calwrap.data.named import NAMED
 from calwrap.data.rows import WHOLE, Dataset, Rows
-from calwrap.errors import CalwrapError
+from calwrap.schema.errors import CalwrapError
 
 SHARE = 0.15
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
+from calwrap.data.readers.wilds_sets import official_metric
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, LEVELS, shift_level
-from calwrap.data.wilds_sets import official_metric
-from calwrap.errors import CalwrapError, check_count
-from calwrap.evaluation.selection import select
-from calwrap.files import PathLike
-from calwrap.graph.manifest import Manifest
+from calwrap.evaluation.scored_rows import select
+from calwrap.graph.model_file import CalibratedFile
 from calwrap.metrics.binned import DEFAULT_BINS, MAX_BINS
 from calwrap.metrics.ranking import auroc
-from calwrap.metrics.scoring import mean
-from calwrap.notices import warn
-from calwrap.runtime.backbone import Backbone, Scores
-from calwrap.runtime.model_file import CalibratedFile
-from calwrap.runtime.outcomes import Outcomes, run_head
+from calwrap.metrics.row_scores import mean
+from calwrap.schema.errors import CalwrapError, check_count
+from calwrap.schema.manifest import Manifest
+from calwrap.scoring.backbone import Backbone, Scores
+from calwrap.scoring.outcomes import Outcomes, run_head
+from calwrap.system.files import PathLike
+from calwrap.system.notices import warn
 
 Names = PathLike | Sequence[PathLike] | None
 SHIFTED = "shifted"  # the official test set of a WILDS set

@@ -12,12 +12,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from calwrap.errors import CalwrapError
 from calwrap.graph import names
 from calwrap.graph.builder import tensor
 from calwrap.graph.edits import all_graphs, keep_items, prune, rename, scrub, set_items
 from calwrap.graph.prefix import prefix
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.preprocessing import Preprocessing
 
 SEAMS = "calwrap.seams"  # metadata: the backbone's inputs and outputs, whose types a joined graph may lose
 MAX_BYTES = 2**31 - 2**20

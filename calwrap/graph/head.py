@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from calwrap.calibration.correction import LOG_FLOOR, Scaling
 from calwrap.calibration.logits import FLOOR
-from calwrap.calibration.novelty import (
+from calwrap.calibration.mahalanobis import (
     ADAPTIVE_RANGE,
     ADAPTIVE_START,
     ALARM,

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, dimensions, tensor
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.preprocessing import Preprocessing
 
 MODES = {"bilinear": "linear", "bicubic": "cubic"}
 

@@ -13,7 +13,7 @@ from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.edits import reads
 from calwrap.graph.pixels import pixel_statistics
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.preprocessing import Preprocessing
 
 MOST_TAPS, MOST_WIDTH = 5, 2048
 MOST_DETAIL = 512  # deviations join the means only up to this width, since a tap costs its width squared
@@ -74,7 +74,10 @@ def candidates(graph: onnx.GraphProto) -> list[Cut]:
 
 
 def add_taps(
-    model: onnx.ModelProto, among: Sequence[Cut], shapes: Mapping[str, tuple[int, ...]], steps: Preprocessing | None
+    model: onnx.ModelProto,
+    among: Sequence[Cut],
+    shapes: Mapping[str, tuple[int, ...]],
+    preprocessing: Preprocessing | None,
 ) -> None:
     """Afterwards the model also puts out a pooled float32 [N, width] for each depth that has a usable cut.
 
@@ -101,7 +104,7 @@ def add_taps(
             else:
                 values, width = add("Concat", mean, _deviation(add, values, mean, axes, weights), axis=1), 2 * width
         if number == 0 and not last:
-            statistics, extra = pixel_statistics(add, model.graph, steps)
+            statistics, extra = pixel_statistics(add, model.graph, preprocessing)
             values, width = add("Concat", add("Flatten", values), *statistics, axis=1), width + extra
         add("Flatten", values, out=f"{names.TAP}{number}")
         model.graph.output.append(tensor(f"{names.TAP}{number}", np.float32, ["N", width]))

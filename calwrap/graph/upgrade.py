@@ -5,9 +5,9 @@ import onnx.inliner
 import onnx.version_converter
 from onnx import helper
 
-from calwrap.errors import CalwrapError, cause
 from calwrap.graph.builder import IR_VERSION, OPSET
 from calwrap.graph.edits import all_graphs, keep_items
+from calwrap.schema.errors import CalwrapError, cause
 
 OLDEST_OPSET = 7
 

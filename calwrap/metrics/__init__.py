@@ -6,6 +6,6 @@
 
 from calwrap.metrics.binned import ece, mce, oe
 from calwrap.metrics.ranking import aurc, auroc
-from calwrap.metrics.scoring import summary
+from calwrap.metrics.row_scores import summary
 
 __all__ = ["aurc", "auroc", "ece", "mce", "oe", "summary"]

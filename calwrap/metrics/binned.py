@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calwrap.errors import CalwrapError, check_count
+from calwrap.schema.errors import CalwrapError, check_count
 
 DEFAULT_BINS = 15
 MAX_BINS = 10_000

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calwrap.errors import CalwrapError
 from calwrap.metrics.binned import checked_pair
+from calwrap.schema.errors import CalwrapError
 
 
 def risk_curve(confidence: ArrayLike, correct: ArrayLike) -> np.ndarray:

@@ -8,9 +8,9 @@ from importlib.metadata import EntryPoint, entry_points
 
 import pluggy
 
-from calwrap.errors import CalwrapError, cause, listing
 from calwrap.plugin import contract
 from calwrap.plugin.contract import BatchTransform, Loss, Plugin
+from calwrap.schema.errors import CalwrapError, cause, listing
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,10 +7,10 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from calwrap.errors import CalwrapError, cause, listing
-from calwrap.notices import warn
 from calwrap.plugin.contract import Loss, Plugin
 from calwrap.plugin.discovery import Registry, check_class, discover
+from calwrap.schema.errors import CalwrapError, cause, listing
+from calwrap.system.notices import warn
 
 DEFAULT_LOSS = "ce"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calwrap.wording import UNDEFINED, own_and_foreign
+from calwrap.formatting.wording import UNDEFINED, own_and_foreign
 
 Result = Mapping[str, Any]
 STAGES = {

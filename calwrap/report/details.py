@@ -10,8 +10,8 @@ from calwrap.data.images import to_pillow
 from calwrap.data.shifts import shift_images
 from calwrap.evaluation.harness import Evaluation, ScoredSet
 from calwrap.metrics.ranking import risk_curve
-from calwrap.metrics.scoring import RowScores, mean
-from calwrap.runtime.outcomes import Outcomes
+from calwrap.metrics.row_scores import RowScores, mean
+from calwrap.scoring.outcomes import Outcomes
 
 MISTAKES, SAMPLES, THUMBNAIL = 12, 8, 112
 CURVE_POINTS, HISTOGRAM_BINS = 100, 20

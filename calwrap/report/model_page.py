@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+from calwrap.formatting.wording import (
+    Sets,
+    abstention_table,
+    foreign_table,
+    guarantee_text,
+    number,
+    own_and_foreign,
+    percent,
+)
 from calwrap.report import epochs, plots
 from calwrap.report.figures import COLOURS, Figure
 from calwrap.report.pages import Section, Strips, Table, mistakes_strip, render, samples
 from calwrap.report.verdict import verdict
-from calwrap.wording import Sets, abstention_table, foreign_table, guarantee_text, number, own_and_foreign, percent
 
 STAGES = {"raw": COLOURS[1], "calibrated": COLOURS[0]}
 LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])]

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from calwrap import __version__
-from calwrap.wording import number
+from calwrap.formatting.wording import number
 
 
 @dataclass(frozen=True)

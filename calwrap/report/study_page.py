@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from calwrap.formatting.wording import number, percent
 from calwrap.report.comparison import Group, Spread
 from calwrap.report.pages import Section, Strips, Table, markdown_text, mistakes_strip, render, samples
 from calwrap.report.study_figures import figures, main_labels
 from calwrap.report.study_tables import tables
-from calwrap.wording import number, percent
 
 
 def study_page(name: str, status: str, groups: Sequence[Group]) -> str:

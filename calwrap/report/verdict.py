@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from calwrap.wording import Sets, percent
+from calwrap.formatting.wording import Sets, percent
 
 TRUSTED_ECE, ROUGH_ECE = 0.03, 0.08
 FEW_ROWS = 1000

@@ -1,1 +1,1 @@
-"""Running ONNX graphs: sessions, the Predictor, and the backbone pass with its cache."""
+"""Running ONNX files: sessions and the Predictor."""

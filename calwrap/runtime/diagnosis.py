@@ -5,10 +5,10 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from calwrap import __version__
-from calwrap.errors import CalwrapError, cause
-from calwrap.files import cache_home, data_home
 from calwrap.plugin.discovery import discover
 from calwrap.runtime.sessions import Session
+from calwrap.schema.errors import CalwrapError, cause
+from calwrap.system.files import cache_home, data_home
 
 RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
 PACKAGES = ("torch", "torchvision", "onnx", "onnxscript", *RUNTIMES, "numpy", "pillow", "h5py")

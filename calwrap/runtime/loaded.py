@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from calwrap.data.images import ImageLike, decode, fit, normalised
-from calwrap.errors import CalwrapError, listing
-from calwrap.files import PathLike, onnx_file
-from calwrap.graph.manifest import Manifest
-from calwrap.runtime.arrays import Port
+from calwrap.runtime.ports import Port
 from calwrap.runtime.sessions import Session, stacked
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.manifest import Manifest
+from calwrap.system.files import PathLike, onnx_file
 
 Arrays = Mapping[str, np.ndarray]
 BATCH_BYTES = 2**21  # larger batches run slower on a CPU, because their feature maps leave its cache
@@ -25,15 +25,17 @@ class LoadedModel:
 
     def image_feeds(self, image: ImageLike) -> Arrays:
         """One image, as a batch of one."""
-        takes = self.manifest.input
-        if takes.preprocessing is None:
+        input_spec = self.manifest.input
+        if input_spec.preprocessing is None:
             raise CalwrapError(
                 f"This file does not take images or CSV. It takes {listing(self.inputs)}: give `predict` an .npz or "
                 ".h5, or post tensors to a server's /v2/models/NAME/infer."
             )
-        pixels = decode(image, takes.preprocessing.channels)
-        if takes.kind == "tensor":
-            return {self.inputs[0].name: normalised(fit(pixels, takes.preprocessing)[None], takes.preprocessing)}
+        pixels = decode(image, input_spec.preprocessing.channels)
+        if input_spec.kind == "tensor":
+            return {
+                self.inputs[0].name: normalised(fit(pixels, input_spec.preprocessing)[None], input_spec.preprocessing)
+            }
         return {self.inputs[0].name: pixels[None]}
 
     def run(self, batches: Sequence[Arrays], most_rows: int) -> list[Arrays]:

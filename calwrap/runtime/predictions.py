@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.data.arrays import SUFFIXES as ARRAY_SUFFIXES
-from calwrap.data.folders import image_files
-from calwrap.errors import CalwrapError
+from calwrap.data.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
+from calwrap.data.readers.folders import image_files
 from calwrap.graph.names import REASONS
-from calwrap.notices import progress
 from calwrap.runtime.predictor import Predictor
+from calwrap.schema.errors import CalwrapError
+from calwrap.system.notices import progress
 
 COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
 

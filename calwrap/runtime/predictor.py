@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calwrap.data import arrays
 from calwrap.data.images import ImageLike
-from calwrap.data.objects import as_array
+from calwrap.data.readers import arrays
+from calwrap.data.readers.objects import as_array
 from calwrap.data.rows import WHOLE
-from calwrap.errors import CalwrapError, check_count
-from calwrap.files import PathLike, existing_file
-from calwrap.runtime.arrays import array_feeds
 from calwrap.runtime.loaded import Arrays, LoadedModel
+from calwrap.runtime.ports import array_feeds
 from calwrap.runtime.prefetch import prefetched
 from calwrap.runtime.sessions import stacked
+from calwrap.schema.errors import CalwrapError, check_count
+from calwrap.system.files import PathLike, existing_file
 
 DEFAULT_BATCH = 64
 THREADED_SIDE, DECODED_AHEAD = 96, 8  # a smaller model's images decode sooner than a thread could take them
@@ -85,8 +85,8 @@ class Predictor:
         if not images:
             raise CalwrapError("There are no images to predict.")
         batch, held = list[Arrays](), 0
-        steps = self._model.manifest.input.preprocessing
-        threaded = len(images) > 1 and steps and min(steps.size) >= THREADED_SIDE
+        preprocessing = self._model.manifest.input.preprocessing
+        threaded = len(images) > 1 and preprocessing and min(preprocessing.size) >= THREADED_SIDE
         for feeds in prefetched(self._model.image_feeds, images, DECODED_AHEAD if threaded else 0):
             batch.append(feeds)
             held += sum(each.nbytes for each in feeds.values())

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.errors import CalwrapError, cause, check_choice, listing
 from calwrap.graph import names
-from calwrap.notices import warn
+from calwrap.schema.errors import CalwrapError, cause, check_choice, listing
+from calwrap.system.notices import warn
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PIXEL_STEPS = {"Transpose", "Resize", "Slice"}

@@ -13,14 +13,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from calwrap import __version__
-from calwrap.errors import CalwrapError, listing
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictions import records
+from calwrap.schema.errors import CalwrapError, listing
 from calwrap.serving import protocol
 from calwrap.serving.admission import Admission
 from calwrap.serving.batching import Batcher
+from calwrap.serving.gauges import Monitor
 from calwrap.serving.limits import Limits, Refusal
-from calwrap.serving.monitoring import Monitor
 from calwrap.serving.uploads import decode_uploads, open_uploads, read_uploads
 
 Handler = Callable[[Request], Awaitable[Response]]

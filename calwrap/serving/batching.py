@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from calwrap.errors import CalwrapError
 from calwrap.runtime.loaded import Arrays, LoadedModel
+from calwrap.schema.errors import CalwrapError
 
 Job = Sequence[Arrays]  # one request's batches
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from calwrap.graph.manifest import Manifest
+from calwrap.schema.manifest import Manifest
 
 WINDOW = 500
 LEAST_ROWS = 50

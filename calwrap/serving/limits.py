@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from calwrap.data.images import check_size
-from calwrap.errors import CalwrapError, check_count
+from calwrap.schema.errors import CalwrapError, check_count
 
 
 class Refusal(CalwrapError):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.errors import CalwrapError, cause, listing
-from calwrap.runtime.arrays import Port
 from calwrap.runtime.loaded import Arrays
+from calwrap.runtime.ports import Port
+from calwrap.schema.errors import CalwrapError, cause, listing
 from calwrap.serving.limits import Limits, Refusal
 
 LENGTH_HEADER = "Inference-Header-Content-Length"

@@ -8,11 +8,11 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.errors import CalwrapError, check_count, missing_extra
-from calwrap.notices import note, warn
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictor import DEFAULT_BATCH
+from calwrap.schema.errors import CalwrapError, check_count, missing_extra
 from calwrap.serving.limits import Limits
+from calwrap.system.notices import note, warn
 
 TOKEN_VARIABLE = "CALWRAP_TOKEN"
 SHUTDOWN_SECONDS = 25  # inside the 30 that Kubernetes and Docker Swarm allow

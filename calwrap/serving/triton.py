@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from calwrap.errors import CalwrapError
-from calwrap.files import write_atomically
-from calwrap.runtime.arrays import Port
 from calwrap.runtime.loaded import LoadedModel
+from calwrap.runtime.ports import Port
+from calwrap.schema.errors import CalwrapError
 from calwrap.serving.protocol import datatype
+from calwrap.system.files import write_atomically
 
 MAX_BATCH = 64
 

@@ -8,8 +8,8 @@ from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from calwrap.data.images import header
-from calwrap.errors import CalwrapError, cause
 from calwrap.runtime.loaded import Arrays, LoadedModel
+from calwrap.schema.errors import CalwrapError, cause
 from calwrap.serving.limits import Limits, Refusal
 
 logging.getLogger("python_multipart").setLevel(logging.ERROR)  # the client is told, and may not fill our log

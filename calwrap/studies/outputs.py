@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from calwrap.files import write_atomically
+from calwrap.formatting.spreadsheets import csv_text
 from calwrap.report.comparison import Group, Result, groups
 from calwrap.report.study_figures import figures
 from calwrap.report.study_page import study_markdown, study_page
-from calwrap.spreadsheets import csv_text
+from calwrap.system.files import write_atomically
 
 METRICS = ("accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc")
 KEYS = (*METRICS, "coverage", "selective_error", "auroc", "auroc_confidence")

@@ -11,17 +11,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from calwrap.api.train import check_settings
 from calwrap.data.foreign import GAUSSIAN
 from calwrap.data.loading import is_named
 from calwrap.data.shifts import CLEAN, shift_level
-from calwrap.errors import CalwrapError, cause, check_choice, check_count, check_format, listing
-from calwrap.files import existing_file
 from calwrap.metrics.binned import MAX_BINS
 from calwrap.plugin.discovery import Registry, discover
 from calwrap.plugin.specs import choose, short_spec, spec_of
+from calwrap.schema.errors import CalwrapError, cause, check_choice, check_count, check_format, listing
+from calwrap.system.files import existing_file
 from calwrap.training.checkpoint import Settings
 from calwrap.training.recipes import RECIPES
-from calwrap.training.train import check_settings
 
 FORMAT = 1
 MAX_BYTES, MAX_RUNS = 2**20, 10_000

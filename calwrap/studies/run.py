@@ -6,21 +6,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from calwrap.api.export import export
+from calwrap.api.train import train
 from calwrap.calibration.correction import Scaling
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.temperature import fit_temperature, grid_temperature
 from calwrap.data.shifts import CLEAN
-from calwrap.errors import check_format
 from calwrap.evaluation.harness import Evaluation, run_evaluation
-from calwrap.exporting.export import export
-from calwrap.files import sha256, write_atomically
 from calwrap.graph.head import Head, build_head
 from calwrap.plugin.discovery import discover
 from calwrap.report.comparison import SHIFTED_SETS
 from calwrap.report.details import with_details
-from calwrap.runtime.outcomes import run_head
+from calwrap.schema.errors import check_format
+from calwrap.scoring.outcomes import run_head
 from calwrap.studies.plan import Plan, Run
-from calwrap.training.train import train
+from calwrap.system.files import sha256, write_atomically
 
 FORMAT = 1
 RESULT = "result.json"

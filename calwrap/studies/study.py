@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from calwrap import ranks
-from calwrap.errors import CalwrapError, cause
-from calwrap.files import write_atomically
-from calwrap.notices import note, warn
 from calwrap.runtime.sessions import check_device
+from calwrap.schema.errors import CalwrapError, cause
 from calwrap.studies.outputs import write_outputs
 from calwrap.studies.plan import read_plan
 from calwrap.studies.run import perform, plugin_code, stored_result
+from calwrap.system import ranks
+from calwrap.system.files import write_atomically
+from calwrap.system.notices import note, warn
 
 ERROR = "error.txt"
 

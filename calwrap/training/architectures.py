@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from calwrap.errors import CalwrapError, cause, missing_extra
+from calwrap.schema.errors import CalwrapError, cause, missing_extra
 
 SMALL_CNN = "small-cnn"
 TIMM = "timm:"

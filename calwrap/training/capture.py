@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from calwrap.errors import CalwrapError, cause
-from calwrap.notices import warn
+from calwrap.schema.errors import CalwrapError, cause
+from calwrap.system.notices import warn
 
 Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 WARM_UP = 3  # real steps before capture, in which cuDNN chooses kernels and the optimiser makes its state

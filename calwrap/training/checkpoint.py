@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from calwrap.errors import CalwrapError, cause, check_format
-from calwrap.files import existing_file, write_atomically
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.errors import CalwrapError, cause, check_format
+from calwrap.schema.preprocessing import Preprocessing
+from calwrap.system.files import existing_file, write_atomically
 from calwrap.training.architectures import Architecture, build
 
 FORMAT = 1

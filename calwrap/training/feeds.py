@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from calwrap import ranks
 from calwrap.data import images
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, shift_images
-from calwrap.notices import progress
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.preprocessing import Preprocessing
+from calwrap.system import ranks
+from calwrap.system.notices import progress
 
 RESIDENT_BYTES = 2**31
 STATISTICS_ROWS = 10_000  # of a streamed set; a resident one is measured whole

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from calwrap.errors import CalwrapError, cause
 from calwrap.plugin.contract import Context, Loss
+from calwrap.schema.errors import CalwrapError, cause
 
 
 def built(plugin: Any, context: Context) -> Callable[[torch.Tensor, torch.Tensor], Any]:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from calwrap import ranks
-from calwrap.errors import CalwrapError
-from calwrap.metrics.scoring import RowScores, mean
-from calwrap.notices import progress
+from calwrap.metrics.row_scores import RowScores, mean
 from calwrap.plugin.contract import Context
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.preprocessing import Preprocessing
+from calwrap.system import ranks
+from calwrap.system.notices import progress
 from calwrap.training.architectures import skip_padding
 from calwrap.training.augment import augment
 from calwrap.training.capture import CapturedStep, Step

@@ -6,7 +6,7 @@ from scipy.stats import binom
 
 from calwrap.calibration.guarantee import Part, certify, set_cutoff
 from calwrap.calibration.threshold import gate_threshold
-from calwrap.errors import CalwrapError
+from calwrap.schema.errors import CalwrapError
 
 LEVELS = np.linspace(0.55, 0.99, 12).astype(np.float32)  # so that nearly every confidence is tied
 ERRORS = {

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 import calwrap
 from calwrap.data.loading import load
 from calwrap.data.named import NAMED
-from calwrap.data.wilds_sets import official_metric
+from calwrap.data.readers.wilds_sets import official_metric
 from tests.layouts import write_torchvision, write_wilds
 
 

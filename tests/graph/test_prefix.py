@@ -7,7 +7,7 @@ from calwrap.data.images import fit
 from calwrap.graph import names
 from calwrap.graph.builder import tensor
 from calwrap.graph.prefix import prefix, resizing_half
-from calwrap.preprocessing import Preprocessing
+from calwrap.schema.preprocessing import Preprocessing
 from tests.samples import run_onnx
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import calwrap
-from calwrap.errors import CalwrapError
 from calwrap.plugin import Loss
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import choose, parse, spec_of
+from calwrap.schema.errors import CalwrapError
 
 PLUGIN = """
 from dataclasses import dataclass

@@ -25,7 +25,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PRELOAD = [
     "calwrap.cli",
     "calwrap.studies.study",
-    "calwrap.wrapping.wrap",
+    "calwrap.api.wrap",
     "torch._dynamo",
     "onnxscript",
     "sklearn.datasets",

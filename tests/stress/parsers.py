@@ -20,13 +20,13 @@ from PIL import Image
 
 import calwrap
 from calwrap.cli.describe import print_manifest
-from calwrap.data.idx import read_idx
 from calwrap.data.loading import load
-from calwrap.errors import CalwrapError
-from calwrap.graph.manifest import Manifest
+from calwrap.data.readers.idx import read_idx
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import parse
 from calwrap.runtime.loaded import LoadedModel
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import Manifest
 from calwrap.serving.app import Service, create_app
 from calwrap.serving.drift import Drift
 from calwrap.serving.limits import Limits

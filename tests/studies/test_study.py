@@ -79,7 +79,7 @@ def test_a_run_killed_after_training_is_scored_without_training_again(finished, 
     expected = json.loads(result.read_text())["baselines"]
     result.write_text(result.read_text()[:100])
     monkeypatch.setattr(runner, "write_outputs", lambda *given: {})
-    monkeypatch.setattr("calwrap.training.train._run", None)
+    monkeypatch.setattr("calwrap.api.train._run", None)
     runner.study(Path("s.toml"))
     assert json.loads(result.read_text())["baselines"] == expected
 

@@ -1,0 +1,94 @@
+"""Any torch module as a bare graph. The module is left exactly as it was found."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from calwrap.adapters.conventions import own_classes, own_preprocessing
+from calwrap.adapters.image_options import ImageOptions
+from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace
+from calwrap.api.wrap import from_graph
+from calwrap.data.images import fit, normalised
+from calwrap.data.rows import Dataset, Rows
+from calwrap.data.sources import read_rows
+from calwrap.fitting.calibration_rows import any_rows
+from calwrap.fitting.pipeline import UncalibratedModel
+from calwrap.graph import names
+from calwrap.graph.edits import rename
+from calwrap.runtime.sessions import Session
+from calwrap.schema.errors import CalwrapError, cause
+
+
+class Scorer(nn.Module):
+    """Calls the module as it expects, and picks the scores out of whatever it returns."""
+
+    def __init__(self, module: nn.Module, keywords: list[str]) -> None:
+        super().__init__()
+        self.module, self.keywords = module, keywords
+        self.dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
+
+    def forward(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        inputs = [each.to(self.dtype) if each.is_floating_point() else each for each in inputs]
+        result = (
+            self.module(*inputs) if len(inputs) == 1 else self.module(**dict(zip(self.keywords, inputs, strict=True)))
+        )
+        if isinstance(result, Mapping):
+            result = result["logits"] if "logits" in result else next(iter(result.values()))
+        return (result[0] if isinstance(result, tuple | list) else result).float()
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    modes = [(each, each.training) for each in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, training in modes:
+            each.training = training
+
+
+def from_module(
+    module: nn.Module, dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None, scores: str, kind: str
+) -> UncalibratedModel:
+    rows = any_rows(dataset).sample(PARITY_ROWS)
+    own = own_preprocessing(module)
+    shapes = [column.shape[2:] for column in rows.source.columns.values()]
+    # Tensors of another size were not prepared as the model's own settings say, so those do not apply.
+    if rows.source.has_images or (own.size and shapes == [tuple(np.broadcast_to(own.size, 2))]):
+        images = images.over(own)
+    feeds = _examples(module, rows, images)
+    device = next((each.device for each in module.parameters()), torch.device("cpu"))
+    inputs, scorer = [torch.tensor(each, device=device) for each in feeds.values()], Scorer(module, list(feeds))
+    with evaluating(scorer), torch.no_grad():
+        try:
+            expected = scorer(inputs)
+        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+            raise CalwrapError(f"The module fails on this data: {cause(error)}.") from error
+        graph = trace(scorer, dict(zip(feeds, inputs, strict=True)))
+    check_parity(expected, next(iter(Session(graph.SerializeToString()).run(feeds).values())), scorer.dtype)
+    source = {"kind": "module", "module": type(module).__name__}
+    uncalibrated = from_graph(graph, dataset, images, classes or own_classes(module), None, scores, source)
+    if kind == "image" or not uncalibrated.input_spec.preprocessing:
+        return uncalibrated
+    rename(uncalibrated.backbone.graph, {uncalibrated.backbone.graph.input[0].name: names.TENSOR})
+    return replace(uncalibrated, input_spec=replace(uncalibrated.input_spec, kind=kind))
+
+
+def _examples(module: nn.Module, rows: Rows, images: ImageOptions) -> dict[str, np.ndarray]:
+    if not rows.source.has_images:
+        arrays = {name: read_rows(column, rows.index) for name, column in rows.source.columns.items()}
+        arrays = {name: np.array(each, np.float32 if each.dtype.kind == "f" else None) for name, each in arrays.items()}
+        return {names.TENSOR: arrays["images"]} if list(arrays) == ["images"] else arrays
+    convolutions: Any = (each for each in module.modules() if isinstance(each, nn.Conv2d))
+    channels = next((each.in_channels for each in convolutions), max(shape[2] for shape in rows.shapes))
+    preprocessing = images.preprocessing(channels)
+    if preprocessing is None:
+        raise CalwrapError("The data is images, so say how the module expects them: pass size=, mean= and std=.")
+    pixels = np.stack([fit(image, preprocessing) for image in rows.source.images(rows.index, channels)])
+    return {names.TENSOR: normalised(pixels, preprocessing)}

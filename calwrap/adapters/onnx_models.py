@@ -1,0 +1,124 @@
+"""Make a backbone from someone's ONNX model, and check on real rows that its answers have not changed."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output, read_output
+from calwrap.data.rows import Rows
+from calwrap.graph import endings, names
+from calwrap.graph.assembly import free_names
+from calwrap.graph.builder import dimensions
+from calwrap.graph.edits import all_graphs, prune, scrub
+from calwrap.graph.upgrade import relax_batch, upgraded
+from calwrap.runtime.sessions import Session
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import InputSpec
+from calwrap.schema.preprocessing import Preprocessing
+from calwrap.scoring.backbone import Backbone
+from calwrap.system.notices import note, warn
+
+SAMPLE_ROWS = 16
+DYNAMIC_QUANTISATION = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+
+
+@dataclass(frozen=True)
+class Adapted:
+    backbone: onnx.ModelProto
+    input_spec: InputSpec
+    output: str
+    reading: ScoreReading
+
+
+def adapt(
+    model: onnx.ModelProto,
+    preprocessing: Preprocessing | None,
+    rows: Rows,
+    output: str | None,
+    score_kind: str,
+    classes: int | None,
+) -> Adapted:
+    """`model` is consumed."""
+    outer_names = [value.name for value in model.graph.output]
+    free_names(model, keep_inputs=preprocessing is None)
+    plain = dict(zip(outer_names, endings.plain_outputs(model.graph).values(), strict=True))
+    batch = max((size or 0 for value in model.graph.input for size in dimensions(value)[:1]), default=0)
+    if batch > 1:
+        relax_batch(model)
+    sample = rows.sample(SAMPLE_ROWS)
+    input_spec = InputSpec("image" if preprocessing else "own", preprocessing, row_by_row=True)
+    feeds = Backbone(model, input_spec, "cpu", None).graph_feeds(sample)
+    results = _run_alone(model, list(plain.values()), feeds, batch)
+    values = {name: as_matrix(each, len(sample)) for name, each in results.items()}
+    output = choose_output({name: values[tensor] for name, tensor in plain.items()}, output, classes)
+    reading = read_output(model.graph, plain[output], values, score_kind)
+    note(f'Reading the output "{output}" as {reading}')
+    labels = [results[tensor] for tensor in plain.values() if values[tensor] is None]
+    _check_own_labels(model.graph, labels, values[reading.tensor])
+
+    endings.expose(model, [reading.tensor])
+    prune(model.graph)
+    model = upgraded(model)
+    endings.end_in_logits(model, reading.tensor, reading.width, reading.probabilities)
+    scrub(model)
+    session = Session(model.SerializeToString())
+    alone = session.run(feeds, step=1)[names.LOGITS]
+    _check_unchanged(alone, values[reading.tensor], reading)
+    row_by_row = batch == 1 or _depends_on_batch(model, session, feeds, alone)
+    if row_by_row:
+        note("A row's answer would depend on its batch, so calwrap runs this model one row at a time")
+    return Adapted(model, replace(input_spec, row_by_row=row_by_row), output, reading)
+
+
+def _run_alone(
+    model: onnx.ModelProto, tensors: list[str], feeds: Mapping[str, np.ndarray], batch: int
+) -> dict[str, object]:
+    """The source's outputs, and the inputs of their last activations, with each row run alone."""
+    steps = (endings.last_step(model.graph, tensor) for tensor in tensors)
+    probe = copy.deepcopy(model)
+    endings.expose(probe, tensors + [step.input[0] for step in steps if step and step.op_type in endings.ACTIVATIONS])
+    session, count = Session(probe.SerializeToString()), len(next(iter(feeds.values())))
+    try:
+        runs = [session.run({name: each[at : at + 1] for name, each in feeds.items()}) for at in range(count)]
+    except CalwrapError as error:
+        if batch > 1:
+            raise CalwrapError(f"The model only takes batches of exactly {batch}. Export it with 1, or any.") from error
+        raise
+    arrays = {name: isinstance(value, np.ndarray) for name, value in runs[0].items()}
+    return {name: np.stack([run[name] for run in runs]) if is_array else None for name, is_array in arrays.items()}
+
+
+def _check_own_labels(graph: onnx.GraphProto, others: list[object], scores: np.ndarray | None) -> None:
+    classes = endings.class_labels(graph)
+    for labels in others:
+        if classes and scores is not None and isinstance(labels, np.ndarray) and labels.size == len(scores):
+            expected = np.array(classes)[scores.argmax(1)] if scores.shape[1] == len(classes) else None
+            if expected is not None and (labels.ravel().astype(str) != expected).any():
+                warn("The model's own label output is not always its highest score. The file's `label` is the latter.")
+
+
+def _close(logits: np.ndarray, expected: np.ndarray, share: float) -> bool:
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    return logits.shape == expected.shape and np.allclose(logits, expected, 0, share * scale, equal_nan=True)
+
+
+def _check_unchanged(logits: np.ndarray, source: np.ndarray | None, reading: ScoreReading) -> None:
+    assert source is not None
+    found = (np.exp(logits) if reading.probabilities else logits)[:, -reading.width :]
+    if not _close(found, source.astype(np.float32), 0.02):  # loose, since a fused or quantised step rounds anew
+        raise CalwrapError("Converting the model to opset 18 changed its scores. Export it again at opset 18.")
+
+
+def _depends_on_batch(
+    model: onnx.ModelProto, session: Session, feeds: Mapping[str, np.ndarray], alone: np.ndarray
+) -> bool:
+    if any(node.op_type in DYNAMIC_QUANTISATION for graph in all_graphs(model.graph) for node in graph.node):
+        return True
+    half = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in model.graph.initializer)
+    try:
+        return not _close(session.run(feeds)[names.LOGITS], alone, 5e-3 if half else 1e-4)
+    except CalwrapError:  # a batch of 1 is written into a Reshape somewhere
+        return True

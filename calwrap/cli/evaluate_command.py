@@ -1,0 +1,65 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import calwrap
+from calwrap.cli import flags
+from calwrap.cli.output import print_json, print_table, printable
+from calwrap.formatting.wording import abstention_table, foreign_table, number, own_and_foreign
+
+METRICS = {
+    "accuracy": "accuracy",
+    "mean_confidence": "confidence",
+    "ece": "ECE",
+    "mce": "MCE",
+    "oe": "OE",
+    "brier": "Brier",
+    "nll": "NLL",
+    "aurc": "AURC",
+}
+
+
+@click.command("evaluate")
+@click.argument("model", type=flags.PATH)
+@click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]")
+@click.option("--split", help="Score this split, even if it was fitted on. [default: test]")
+@click.option(
+    "--shift", multiple=True, metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
+)
+@click.option(
+    "--ood", multiple=True, metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain."
+)
+@click.option("--bins", type=int, help="[default: 15]")
+@click.option("--report", type=flags.PATH, metavar="FILE.html", help="Also write a report.")
+@flags.download
+@flags.compute
+@flags.as_json
+def command(model: Path, as_json: bool, **chosen: Any) -> None:
+    """Score a calibrated file on clean, shifted and foreign data."""
+    result = calwrap.evaluate(model, **flags.given(chosen))
+    if as_json:
+        print_json(result)
+    else:
+        _print_tables(result)
+        if chosen["report"]:
+            click.echo(f"\nWrote {printable(chosen['report'])}")
+
+
+def _print_tables(result: dict[str, Any]) -> None:
+    sets = result["sets"]
+    own, foreign = own_and_foreign(sets)
+    cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"
+    click.echo(
+        printable(f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n")
+    )
+    rows = [
+        [name if stage == "raw" else "", stage, *(number(figures[stage][key]) for key in METRICS)]
+        for name, figures in own.items()
+        for stage in ("raw", "calibrated")
+    ]
+    print_table(["set", "", *METRICS.values()], rows, text_columns=(0, 1))
+    for header, rows in abstention_table(own), foreign_table(foreign):
+        if rows:
+            click.echo()
+            print_table(header, rows)

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from calwrap.cli import flags
+from calwrap.cli.describe import print_manifest
+from calwrap.cli.output import print_json, printable
+
+
+@click.command("inspect")
+@click.argument("model", type=flags.PATH)
+@click.option("--triton", type=flags.PATH, metavar="DIR", help="Also add the file to this Triton model repository.")
+@flags.as_json
+def command(model: Path, triton: Path | None, as_json: bool) -> None:
+    """Show what a calibrated file holds."""
+    from calwrap.runtime.loaded import LoadedModel
+    from calwrap.serving.triton import write_repository
+
+    loaded = LoadedModel(model, "cpu")
+    (print_json if as_json else print_manifest)(loaded.manifest.to_json())
+    if triton:
+        click.echo(f"Wrote {printable(write_repository(model, loaded, triton))}", err=True)

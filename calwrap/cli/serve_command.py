@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from calwrap.cli import flags
+
+
+@click.command("serve")
+@click.argument("models", type=flags.PATH, nargs=-1, required=True)
+@click.option("--host", help="[default: 127.0.0.1]")
+@click.option("--port", type=int, help="0 takes any free one. [default: 8000]")
+@click.option("--max-body-mb", type=int, help="[default: 32]")
+@click.option("--max-pixels", type=int, help="Of all the images in a request. [default: 50000000]")
+@click.option("--max-batch", type=int, help="Rows in a request. [default: 256]")
+@click.option("--max-queue", type=int, help="Requests in progress, beyond which the answer is 503. [default: 128]")
+@flags.compute
+def command(models: tuple[Path, ...], seed: int | None, **chosen: Any) -> None:
+    """Serve calibrated files over HTTP.
+
+    A model's name is its file's stem. Set CALWRAP_TOKEN to require it as a bearer token.
+    """
+    from calwrap.serving.server import serve
+
+    serve(models, **flags.given(chosen))

@@ -1,1 +1,0 @@
-"""From a torch network to a bare ONNX graph, which wrapping then calibrates."""

@@ -1,0 +1,46 @@
+"""Open an ONNX file for its graph, and not only to run it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from calwrap.graph.assembly import take_apart
+from calwrap.schema.errors import CalwrapError, cause
+from calwrap.schema.manifest import HISTORY_KEY, Manifest
+from calwrap.system.files import PathLike, onnx_file
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """The model with its external weights, which onnx refuses to look for outside the model's folder."""
+    onnx_file(path)
+    try:
+        model = onnx.load(path, format="protobuf")
+    except Exception as error:  # protobuf's and onnx's errors share no base class
+        raise CalwrapError(f"{path} is not an ONNX model that loads: {cause(error)}.") from error
+    if not model.graph.output:
+        raise CalwrapError(f"{path} is not an ONNX model: it holds no graph.")
+    return model
+
+
+def metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {prop.key: prop.value for prop in model.metadata_props}
+
+
+@dataclass(frozen=True)
+class CalibratedFile:
+    manifest: Manifest
+    backbone: onnx.ModelProto
+    head: onnx.ModelProto
+    history: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto, path: PathLike) -> "CalibratedFile":
+        notes = metadata(model)
+        return cls(Manifest.from_metadata(notes, path), *take_apart(model), json.loads(notes.get(HISTORY_KEY, "[]")))
+
+    @classmethod
+    def read(cls, path: PathLike) -> "CalibratedFile":
+        return cls.of(read_model(Path(path)), path)

@@ -1,0 +1,1 @@
+"""What calwrap stores and returns, typed: the manifest, the results, and the errors and warnings."""

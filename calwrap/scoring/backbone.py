@@ -1,0 +1,157 @@
+"""Run a backbone over rows, once: every later request for the same content is answered from the cache."""
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from calwrap.data.rows import Rows
+from calwrap.data.shifts import CLEAN, shift_images
+from calwrap.graph import names
+from calwrap.graph.assembly import digest, joined
+from calwrap.graph.builder import dimensions
+from calwrap.graph.prefix import normalising_half, resizing_half
+from calwrap.runtime.ports import Port, array_feeds
+from calwrap.runtime.prefetch import prefetched
+from calwrap.runtime.sessions import CPU, CUDA, PROVIDER_OPTIONS, Session, check_device, cuda_problem
+from calwrap.schema.errors import CalwrapError, check_count
+from calwrap.schema.manifest import InputSpec
+from calwrap.scoring import cache
+from calwrap.system import ranks
+from calwrap.system.notices import progress
+
+BATCH_PIXELS = 2**19  # the default batch holds about this many, which keeps feature maps near the CPU's cache
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A backbone's outputs for some rows, as [N, width] HDF5 datasets."""
+
+    logits: Any
+    taps: list[Any]
+    cached: bool
+
+
+class Backbone:
+    def __init__(self, model: onnx.ModelProto, input_spec: InputSpec, device: str, batch_size: int | None) -> None:
+        check_device(device)
+        self.model, self.input_spec, self._device = model, input_spec, device
+        declared = math.prod(size or 128 for size in dimensions(model.graph.input[0])[1:]) if model.graph.input else 1
+        size = (
+            input_spec.preprocessing.size
+            if input_spec.preprocessing
+            else (declared, 1 if input_spec.kind == "scores" else 32)
+        )
+        self.batch_size = max(8, min(512, BATCH_PIXELS // (size[0] * size[1]))) if batch_size is None else batch_size
+        check_count("--batch-size", self.batch_size, 1)
+        self._sessions: dict[bool, Session] = {}
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return digest(self.model)
+
+    def _session(self, from_pixels: bool) -> Session:
+        if from_pixels not in self._sessions:
+            model = joined(self._normaliser(), self.model, None) if from_pixels else self.model
+            self._sessions[from_pixels] = Session(model.SerializeToString(), self._device)
+        return self._sessions[from_pixels]
+
+    def _normaliser(self) -> onnx.ModelProto:
+        assert self.input_spec.preprocessing
+        return normalising_half(self.input_spec.preprocessing, self.model.graph.input[0])
+
+    @functools.cached_property
+    def _resizer(self) -> Session:
+        assert self.input_spec.preprocessing
+        return Session(resizing_half(self.input_spec.preprocessing).SerializeToString(), threads=1)
+
+    @property
+    def provider(self) -> str:
+        """Only a session can tell whether CUDA loads. Where it cannot, a cached run opens no session."""
+        on_cpu = self._device == "cpu" or cuda_problem()
+        return CPU if on_cpu else self._session(self.input_spec.preprocessing is not None).provider
+
+    def pixels(self, rows: Rows) -> np.ndarray:
+        """The rows' images, resized and cropped by the file's own operators, as uint8 [N, H, W, C]."""
+        preprocessing = self.input_spec.preprocessing
+        assert preprocessing
+
+        def fitted(batch: np.ndarray) -> np.ndarray:
+            if batch.shape[1:3] == preprocessing.size == preprocessing.resize:
+                return batch
+            return self._resizer.run({names.IMAGE: batch})[names.PIXELS]
+
+        if rows.source.columns:
+            return fitted(np.asarray(rows.source.images(rows.index, preprocessing.channels)))
+        # One at a time, so that a batch of large photos is never in memory at full size.
+        each = (rows.source.images(row, preprocessing.channels)[0] for row in rows.index[:, None])
+        return np.concatenate([fitted(image[None]) for image in each])
+
+    def takes_pixels(self, rows: Rows) -> bool:
+        """If not, the rows are arrays for the backbone's own inputs."""
+        return self.input_spec.preprocessing is not None and rows.source.has_images
+
+    def feeds(self, rows: Rows, shift: str = CLEAN, seed: int = 0, start: int = 0) -> dict[str, np.ndarray]:
+        if self.takes_pixels(rows):
+            return {names.PIXELS: shift_images(self.pixels(rows), shift, seed, range(start, start + len(rows)))}
+        if shift != CLEAN:
+            raise CalwrapError(f"--shift {shift} alters raw images, so it needs a file and data that are raw images.")
+        if self.input_spec.kind == "image" and "images" in rows.source.columns:
+            rows.check_images()  # they are not uint8, and this says so
+        ports = [
+            Port(value.name, helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type), dimensions(value))
+            for value in self.model.graph.input
+        ]
+        return array_feeds(ports, rows.source.columns, rows.index)
+
+    def graph_feeds(self, rows: Rows) -> dict[str, np.ndarray]:
+        """What the model's own inputs receive."""
+        feeds = self.feeds(rows)
+        if names.PIXELS not in feeds:
+            return feeds
+        return Session(self._normaliser().SerializeToString()).run(feeds, step=1)
+
+    def run(self, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self._session(names.PIXELS in feeds).run(feeds, 1 if self.input_spec.row_by_row else None)
+
+    def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
+        provider = self.provider
+        path = cache.entry_path(
+            self._digest,
+            self.input_spec.preprocessing and asdict(self.input_spec.preprocessing),
+            self.input_spec.row_by_row,
+            hashlib.sha256(rows.hashes.astype("<u8").tobytes() + rows.labels.astype("<i8").tobytes()).hexdigest(),
+            [shift, seed] if shift != CLEAN else None,
+            [provider, PROVIDER_OPTIONS[CUDA] if provider == CUDA else None],
+        )
+        entry = cache.read_entry(path, len(rows))
+        cached = all(ranks.gather(entry is not None))
+        if entry is None or not cached:
+            if self.takes_pixels(rows):
+                rows.check_images()
+            batches = progress(self._outputs(rows, shift, seed), title, -(-len(rows) // self.batch_size))
+            entry = cache.write_entry(path, len(rows), batches)
+        logits, *taps = (entry[_column(output.name)] for output in self.model.graph.output)
+        return Scores(logits, taps, cached)
+
+    def _outputs(self, rows: Rows, shift: str, seed: int) -> Iterator[dict[str, np.ndarray]]:
+        def prepare(batch: tuple[int, Rows]) -> dict[str, np.ndarray]:
+            return self.feeds(batch[1], shift, seed, batch[0])
+
+        mine = itertools.islice(rows.batches(self.batch_size), ranks.rank(), None, ranks.count())
+        outputs = map(self.run, prefetched(prepare, mine, 2 if self.provider == CPU else 8))
+        # Under torchrun the ranks take batches in turn, and each ends with them all.
+        for _ in range(0, len(rows), self.batch_size * ranks.count()):
+            for batch in filter(None, ranks.gather(next(outputs, None))):
+                yield {_column(name): values for name, values in batch.items()}
+
+
+def _column(output: str) -> str:
+    return output.removeprefix("calwrap/")

@@ -1,0 +1,103 @@
+"""The HDF5 cache of backbone outputs: a file for each key, which appears only once it is whole."""
+
+import hashlib
+import io
+import itertools
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from calwrap.schema.errors import CalwrapError, cause
+from calwrap.scoring.pruning import limit_gb, prune
+from calwrap.system.files import cache_home, replacing
+
+FORMAT = 1
+CHUNK_CELLS = 2**16
+
+
+class _Shield(io.FileIO):
+    """A file that keeps a full disk from HDF5, which crashes the process after a write has failed."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        left = memoryview(content)
+        try:
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)  # which would keep HDF5's buffer alive
+        return len(content)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
+def entry_path(*parts: object) -> Path:
+    key = hashlib.sha256(json.dumps([FORMAT, *parts], sort_keys=True).encode()).hexdigest()
+    return cache_home() / f"{key[:40]}.h5"
+
+
+def read_entry(path: Path, rows: int) -> h5py.File | None:
+    """The open entry, or None if it is missing or damaged. Reading it through checks every checksum."""
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError:
+        return None
+    try:
+        whole = file.attrs["format"] == FORMAT and sorted(file) == sorted(json.loads(file.attrs["columns"]))
+        for column in file.values():
+            whole &= len(column) == rows and column.id.get_num_chunks() == -(-rows // column.chunks[0])
+            for chunk in column.iter_chunks():
+                column[chunk]
+        if whole:
+            if os.access(path, os.W_OK):
+                os.utime(path)  # the last use, by which the cache is pruned
+            return file
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError, AttributeError):
+        pass
+    file.close()
+    return None
+
+
+def write_entry(path: Path, rows: int, batches: Iterable[Mapping[str, np.ndarray]]) -> h5py.File:
+    """Write batches of [n, width] columns, and return the entry open for reading."""
+    limit = limit_gb()
+    try:
+        with replacing(path) as scratch:
+            with _Shield(scratch, "w+") as raw, h5py.File(raw, "w", libver="v110") as file:
+                _fill(file, rows, itertools.takewhile(lambda _: not raw.failure, batches))
+            if raw.failure:
+                raise raw.failure
+            # Opened before it is published, so that another process cannot prune it in between.
+            entry = h5py.File(scratch, "r", locking=False)
+        prune(limit)
+        return entry
+    except OSError as error:
+        raise CalwrapError(
+            f"Cannot write the cache in {path.parent}: {error.strerror or cause(error)}. "
+            "Free some space, or point CALWRAP_CACHE elsewhere."
+        ) from error
+
+
+def _fill(file: h5py.File, rows: int, batches: Iterable[Mapping[str, np.ndarray]]) -> None:
+    columns: dict[str, h5py.Dataset] = {}
+    done = 0
+    for batch in batches:
+        for name, values in batch.items():
+            count, width = values.shape
+            if name not in columns:
+                chunks = min(rows, max(1, CHUNK_CELLS // width)), width
+                columns[name] = file.create_dataset(name, (rows, width), "f4", chunks=chunks, fletcher32=True)
+            columns[name][done : done + count] = values
+        done += count
+    file.attrs.update(format=FORMAT, columns=json.dumps(list(columns)))

@@ -1,0 +1,56 @@
+"""Keep the cache folder under its size limit. Only files that calwrap named are ever touched."""
+
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from calwrap.schema.errors import CalwrapError
+from calwrap.system.files import cache_home
+
+LIMIT_VARIABLE, DEFAULT_GB = "CALWRAP_CACHE_GB", 10.0
+ENTRY = re.compile(r"[0-9a-f]{40}\.(h5|graph)")
+UNFINISHED = re.compile(rf"\.{ENTRY.pattern}\.[0-9a-f]{{8}}\.tmp")
+ABANDONED_SECONDS = 3600  # an unfinished entry that has not grown for this long belongs to a killed run
+
+
+def limit_gb() -> float:
+    text = os.environ.get(LIMIT_VARIABLE) or DEFAULT_GB
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < 1e9:
+            return float(text)
+    raise CalwrapError(f'{LIMIT_VARIABLE} must be a number of gigabytes, not "{text}".')
+
+
+def _files(pattern: re.Pattern[str]) -> list[tuple[float, int, Path]]:
+    """When each was last used, its size and its path, oldest first."""
+    found = []
+    for path in cache_home().glob("*"):
+        with contextlib.suppress(OSError):  # another process may be pruning too
+            if pattern.fullmatch(path.name):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return sorted(found)
+
+
+def prune(gigabytes: float) -> int:
+    """Remove the entries used longest ago until the rest fit. Returns how many files went."""
+    entries = _files(ENTRY)
+    doomed = [path for used, _, path in _files(UNFINISHED) if time.time() - used > ABANDONED_SECONDS]
+    excess = sum(size for _, size, _ in entries) - gigabytes * 1e9
+    for _, size, path in entries:
+        if excess > 0:
+            doomed.append(path)
+            excess -= size
+    for path in doomed:
+        with contextlib.suppress(OSError):
+            path.unlink()
+    return len(doomed)
+
+
+def usage() -> dict[str, Any]:
+    entries = _files(ENTRY)
+    size = sum(size for _, size, _ in entries + _files(UNFINISHED))
+    return {"format": 1, "path": str(cache_home()), "entries": len(entries), "bytes": size, "limit_gb": limit_gb()}

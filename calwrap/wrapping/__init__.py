@@ -1,1 +1,0 @@
-"""From a bare graph and labelled data to a calibrated file. `export` and `wrap` both end here."""
