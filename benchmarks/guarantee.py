@@ -9,8 +9,8 @@ import numpy as np
 from mapie.risk_control import BinaryClassificationController
 from scipy.stats import binom
 
-from calwrap.calibration.guarantee import Part, certify
-from calwrap.fitting.stages import first_part_size
+from calwrap.calibration.guarantee import JudgedRows, certify
+from calwrap.fitting.partition import fit_rows
 from calwrap.schema.errors import CalwrapError
 
 SETS, ALPHA, DELTA = 1000, 0.05, 0.05
@@ -19,9 +19,10 @@ MODELS = {"92% accurate": (0.7, 0.15, 1.1), "81% accurate": (0.8, 0.35, 1.1)}  #
 
 
 def ours(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
-    size = first_part_size(len(wrong))
+    size = fit_rows(len(wrong))
     first, second = (
-        Part(confidence[rows], wrong[rows], np.ones_like(wrong[rows])) for rows in (slice(size), slice(size, None))
+        JudgedRows(confidence[rows], wrong[rows], np.ones_like(wrong[rows]))
+        for rows in (slice(size), slice(size, None))
     )
     try:
         return certify(first, second, ALPHA, DELTA)
@@ -30,7 +31,7 @@ def ours(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
 
 
 def bonferroni(confidence: np.ndarray, wrong: np.ndarray) -> float | None:
-    mistakes, answered = Part(confidence, wrong, np.ones_like(wrong)).counts(GRID, wrong)
+    mistakes, answered = JudgedRows(confidence, wrong, np.ones_like(wrong)).counts(GRID, wrong)
     return min(GRID[binom.cdf(mistakes, answered, ALPHA) <= DELTA / len(GRID)], default=None)
 
 

@@ -102,7 +102,7 @@ def all_metrics(folder: Path) -> Iterator[Row]:
         }
         return {name: float(value) for name, value in found.items()}
 
-    ours, theirs = metrics.summary(labels, logits=logits), peer()
-    np.testing.assert_allclose([ours[name] or 0 for name in theirs], list(theirs.values()), atol=2e-3)
+    ours, theirs = dict(metrics.summary(labels, logits=logits)), peer()
+    np.testing.assert_allclose(np.array([ours[name] for name in theirs], float), list(theirs.values()), atol=2e-3)
     ratios = time_ratios(peer, lambda: metrics.summary(labels, logits=logits), 5)
     yield Row("All ten metrics on those logits", "five of them in torchmetrics", ratios, 2)

@@ -94,6 +94,6 @@ if __name__ == "__main__":
     file = Path(sys.argv[1])
     manifest = calwrap.Predictor(file).manifest
     rows = load(manifest["data"]["name"]).split("test")
-    test_images = np.asarray(rows.source.images(rows.index, len(manifest["input"]["preprocessing"]["mean"])))
+    test_images = np.asarray(rows.source.images(rows.index, next(iter(rows.shapes))[2]))
     drift(file, test_images[np.random.default_rng(0).permutation(len(test_images))])
     soak(file, test_images)

@@ -79,7 +79,7 @@ def compare(arch: str, rows: Rows, held_out: Rows, device: torch.device, rounds:
         usual_loop(judge.network, rows, device, workers),
     )
     ratios = time_ratios(peer, lambda: ours.train_epoch(feed, next(epochs)), rounds + 1)[1:]  # less the warm-up
-    accuracies = [each.score(Feed(held_out, STEPS, device))["accuracy"] for each in (ours, judge)]
+    accuracies = [each.score(Feed(held_out, STEPS, device))["accuracy"] or 0 for each in (ours, judge)]
     assert accuracies[0] > accuracies[1] - 0.03, accuracies
     return ratios
 

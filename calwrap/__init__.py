@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
+__all__ = ["CalwrapError", "CalwrapWarning", "Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
 
 if TYPE_CHECKING:
     from calwrap import metrics, plugin
@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from calwrap.api.train import train
     from calwrap.api.wrap import wrap
     from calwrap.runtime.predictor import Predictor
+    from calwrap.schema.errors import CalwrapError, CalwrapWarning
 
 _HOMES = {
+    "CalwrapError": "schema.errors",
+    "CalwrapWarning": "schema.errors",
     "Predictor": "runtime.predictor",
     "evaluate": "api.evaluate",
     "export": "api.export",

@@ -52,7 +52,17 @@ def keys(document, prefix=""):
 
 
 def test_public_names():
-    assert calwrap.__all__ == ["Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
+    assert calwrap.__all__ == [
+        "CalwrapError",
+        "CalwrapWarning",
+        "Predictor",
+        "evaluate",
+        "export",
+        "metrics",
+        "plugin",
+        "train",
+        "wrap",
+    ]
     assert calwrap.metrics.__all__ == ["aurc", "auroc", "ece", "mce", "oe", "summary"]
     assert calwrap.plugin.__all__ == [
         "BatchTransform",

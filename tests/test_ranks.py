@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import calwrap
+from calwrap.system import ranks
 
 SPY = """
 import os, sys, torch
@@ -71,3 +72,14 @@ def test_a_study_is_shared_between_ranks():
     Path("s.toml").write_text("epochs = 1\nseed = [0, 1, 2]")
     result = torchrun("-m", "calwrap", "study", "s.toml", "--device", "cpu", "--json")
     assert json.loads(result.stdout)["finished"] == 3 and result.stderr.count("Training small-cnn") == 3
+
+
+def test_a_library_call_stays_out_of_someone_elses_job(checkpoint, empty_cache, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(ranks, "joined", None)
+    calwrap.train(epochs=1, out="own.pt")
+    calwrap.export(checkpoint, out="m.onnx")
+    assert calwrap.evaluate("m.onnx")["sets"]["T0"]["n"] == 270 and Path("own.pt").exists()
+    with pytest.raises(TypeError, match="not callable"):  # asked to, it tries to join
+        calwrap.evaluate("m.onnx", distributed=True)

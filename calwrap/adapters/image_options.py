@@ -1,6 +1,7 @@
 """What a wrapped file takes: raw images if it is told how to prepare them, or else the source's own inputs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,33 +12,37 @@ from calwrap.graph.builder import dimensions
 from calwrap.graph.prefix import channels_last
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.preprocessing import Preprocessing
-from calwrap.system.notices import note
+from calwrap.system.notices import warn
 
+Numbers = float | str | Sequence[float] | np.ndarray | None  # such as 224, (224, 160) or "224x160"
 UNSIGNED_BYTE = onnx.TensorProto.UINT8
 
 
 @dataclass(frozen=True)
 class ImageOptions:
-    size: Any = None  # 224, or (height, width), or "224x160"
-    resize: Any = None  # one number is the short side; two stretch the image to exactly that
+    size: Numbers = None
+    resize: Numbers = None  # one number is the short side; two stretch the image to exactly that
     interpolation: str | None = None
-    mean: Any = None
-    std: Any = None
+    mean: Numbers = None
+    std: Numbers = None
+
+    def given(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
 
     def over(self, defaults: "ImageOptions") -> "ImageOptions":
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        return ImageOptions(**vars(defaults) | ({"resize": None} if self.size else {}) | given)
+        given = {name: getattr(self, name) for name in self.given()}
+        return ImageOptions(**vars(defaults) | ({} if self.size is None else {"resize": None}) | given)
 
     def preprocessing(self, channels: int, raw_pixels: bool = False) -> Preprocessing | None:
         if self.size is None:
-            if stray := [name for name, value in vars(self).items() if value is not None]:
+            if stray := self.given():
                 raise CalwrapError(f"--{stray[0]} says how to prepare images, so it needs --size too.")
             return None
         size = _numbers("--size", self.size, int, 2)
         resize = size if self.resize is None else _numbers("--resize", self.resize, int, 2)
         stretch = self.resize is not None and len(_split(self.resize)) == 2
         if self.mean is None and self.std is None and not raw_pixels:
-            note("With no --mean and --std, the model gets pixels from 0 to 1")
+            warn("With no --mean and --std, the model gets pixels from 0 to 1.")
         mean = _numbers("--mean", 0 if self.mean is None else self.mean, float, channels)
         std = _numbers("--std", (1 / 255 if raw_pixels else 1) if self.std is None else self.std, float, channels)
         if max(mean) > 1:

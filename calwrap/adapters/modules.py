@@ -11,17 +11,17 @@ from torch import nn
 
 from calwrap.adapters.conventions import own_classes, own_preprocessing
 from calwrap.adapters.image_options import ImageOptions
+from calwrap.adapters.onnx_models import from_graph
 from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace
-from calwrap.api.wrap import from_graph
 from calwrap.data.images import fit, normalised
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import read_rows
-from calwrap.fitting.calibration_rows import any_rows
-from calwrap.fitting.pipeline import UncalibratedModel
 from calwrap.graph import names
 from calwrap.graph.edits import rename
+from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, cause
+from calwrap.schema.manifest import InputKind, Source
 
 
 class Scorer(nn.Module):
@@ -54,13 +54,18 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def from_module(
-    module: nn.Module, dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None, scores: str, kind: str
+    module: nn.Module,
+    dataset: Dataset,
+    images: ImageOptions,
+    classes: tuple[str, ...] | None,
+    scores: str,
+    kind: InputKind,
 ) -> UncalibratedModel:
-    rows = any_rows(dataset).sample(PARITY_ROWS)
+    rows = dataset.any_rows().sample(PARITY_ROWS)
     own = own_preprocessing(module)
     shapes = [column.shape[2:] for column in rows.source.columns.values()]
     # Tensors of another size were not prepared as the model's own settings say, so those do not apply.
-    if rows.source.has_images or (own.size and shapes == [tuple(np.broadcast_to(own.size, 2))]):
+    if rows.source.has_images or (own.size is not None and shapes == [tuple(np.broadcast_to(own.size, 2))]):
         images = images.over(own)
     feeds = _examples(module, rows, images)
     device = next((each.device for each in module.parameters()), torch.device("cpu"))
@@ -72,7 +77,7 @@ def from_module(
             raise CalwrapError(f"The module fails on this data: {cause(error)}.") from error
         graph = trace(scorer, dict(zip(feeds, inputs, strict=True)))
     check_parity(expected, next(iter(Session(graph.SerializeToString()).run(feeds).values())), scorer.dtype)
-    source = {"kind": "module", "module": type(module).__name__}
+    source = Source(kind="module", module=type(module).__name__)
     uncalibrated = from_graph(graph, dataset, images, classes or own_classes(module), None, scores, source)
     if kind == "image" or not uncalibrated.input_spec.preprocessing:
         return uncalibrated

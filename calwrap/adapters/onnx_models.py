@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output, read_output
-from calwrap.data.rows import Rows
+from calwrap.data.classes import model_classes
+from calwrap.data.rows import Dataset, Rows
 from calwrap.graph import endings, names
 from calwrap.graph.assembly import free_names
 from calwrap.graph.builder import dimensions
 from calwrap.graph.edits import all_graphs, prune, scrub
-from calwrap.graph.upgrade import relax_batch, upgraded
+from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.graph.upgrade import drop_weight_inputs, relax_batch, upgraded
 from calwrap.runtime.sessions import Session
-from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import InputSpec
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.manifest import InputSpec, Source
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.scoring.backbone import Backbone
 from calwrap.system.notices import note, warn
@@ -33,7 +36,28 @@ class Adapted:
     reading: ScoreReading
 
 
-def adapt(
+def from_graph(
+    graph: onnx.ModelProto,
+    dataset: Dataset,
+    images: ImageOptions,
+    classes: tuple[str, ...] | None,
+    output: str | None,
+    score_kind: str,
+    source: Source,
+) -> UncalibratedModel:
+    drop_weight_inputs(graph)
+    own = endings.class_labels(graph.graph)
+    if classes and own and classes != own and sorted(classes) == sorted(own):
+        raise CalwrapError(f"The model lists its classes in the order {listing(own)}. Leave out --classes.")
+    classes = classes or own
+    likely = len(classes or dataset.classes or ()) or int(dataset.any_rows().labels.max()) + 1
+    adapted = _adapt(graph, images.for_graph(graph.graph), dataset.any_rows(), output, score_kind, likely)
+    source = {**source, "output": adapted.output, "scores": adapted.reading.kind}
+    count = max(adapted.reading.width, 2)
+    return UncalibratedModel(adapted.backbone, adapted.input_spec, model_classes(classes, dataset, count), source)
+
+
+def _adapt(
     model: onnx.ModelProto,
     preprocessing: Preprocessing | None,
     rows: Rows,

@@ -1,21 +1,49 @@
 """`calwrap evaluate`: the harness, and a report if one is asked for."""
 
 from pathlib import Path
-from typing import Any
 
-from calwrap.evaluation.harness import run_evaluation
+from calwrap.api.calls import public
+from calwrap.evaluation.harness import Names, run_evaluation
+from calwrap.metrics.binned import DEFAULT_BINS
+from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
 from calwrap.system.files import PathLike, writable_file, write_atomically
 
 
-def evaluate(model: PathLike, *, report: PathLike | None = None, **options: Any) -> dict[str, Any]:
+@public
+def evaluate(
+    model: PathLike,
+    *,
+    data: object = None,
+    split: str | None = None,
+    shift: Names = None,
+    ood: Names = None,
+    bins: int = DEFAULT_BINS,
+    report: PathLike | None = None,
+    device: str = "auto",
+    batch_size: int | None = None,
+    seed: int = 0,
+    download: bool = False,
+    distributed: bool = False,
+) -> EvaluateResult:
     """Score a calibrated file. Returns what `calwrap evaluate --json` prints.
 
-    `options` are the command's: `data`, `split`, `shift`, `ood`, `bins`, `device`, `batch_size`, `seed`
-    and `download`. `shift` and `ood` take a list, or names with commas between them.
+    The keywords are the command's flags. `shift` and `ood` take a list, or names with commas between them.
+    With `distributed`, the ranks of a torchrun job share the work.
     """
-    target = writable_file(report, model, options.get("data")) if report else None
-    evaluation = run_evaluation(model, **options)
+    target = writable_file(report, model, data) if report else None
+    evaluation = run_evaluation(
+        model,
+        data=data,
+        split=split,
+        shift=shift,
+        ood=ood,
+        bins=bins,
+        device=device,
+        batch_size=batch_size,
+        seed=seed,
+        download=download,
+    )
     if target and ranks.is_leader():
         from calwrap.report.details import with_details
         from calwrap.report.model_page import model_page  # Matplotlib takes a second to import

@@ -21,7 +21,7 @@ ITERATIONS = 60
 
 
 @dataclass(frozen=True)
-class Scaling:
+class ScoreMap:
     """Calibrated scores are z/T + (log p − its mean)·V + b, where p is softmax(z), floored at 1e-7.
 
     Where T is above 1, p is softmax(z/T): logits in the thousands would otherwise all lie on the floor.
@@ -45,9 +45,9 @@ class Scaling:
         return np.exp(log_softmax(self.apply(logits))[np.arange(len(logits)), logits.argmax(1)])
 
 
-def correct(rows: Logits, temperature: float) -> Scaling:
+def correct(rows: Logits, temperature: float) -> ScoreMap:
     """Keep a step only if it lowers the cross-validated log-loss of confidence by two standard errors."""
-    best = Scaling(temperature)
+    best = ScoreMap(temperature)
     if len(rows) < LEAST_ROWS:
         return best
     sample = rows.sample(min(MOST_ROWS, MOST_CELLS // rows.classes))
@@ -79,7 +79,7 @@ def _clearly_lower(losses: np.ndarray, than: np.ndarray) -> bool:
     return bool(gain.mean() > 2 * gain.std(ddof=1) / math.sqrt(len(gain)))
 
 
-def _top_label(logits: np.ndarray, right: np.ndarray) -> Scaling:
+def _top_label(logits: np.ndarray, right: np.ndarray) -> ScoreMap:
     gaps = logits - logits.max(1, keepdims=True)
 
     def loss(log_temperature: float) -> float:
@@ -90,15 +90,15 @@ def _top_label(logits: np.ndarray, right: np.ndarray) -> Scaling:
     at = int(np.argmin([loss(point) for point in grid]))
     valley = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
     found = minimize_scalar(loss, bounds=valley, method="bounded", options={"xatol": 1e-3})
-    return Scaling(math.exp(found.x), "top-label")
+    return ScoreMap(math.exp(found.x), "top-label")
 
 
 def _choose_ridge(
     logits: np.ndarray, labels: np.ndarray, folds: np.ndarray, temperature: float
-) -> tuple[float, np.ndarray, Scaling]:
+) -> tuple[float, np.ndarray, ScoreMap]:
     """Weaken the ridge while that helps. Returns it, its held-out losses, and a fit to start from."""
     right = logits.argmax(1) == labels
-    fits = [Scaling(temperature)] * FOLDS
+    fits = [ScoreMap(temperature)] * FOLDS
     best = (RIDGES[0], np.full(len(labels), np.inf), fits[0])
     for ridge in RIDGES:
         confidence = np.empty(len(labels))
@@ -122,7 +122,7 @@ def _times(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return features @ weights if weights.ndim == 2 else features * weights
 
 
-def _matrix(logits: np.ndarray, labels: np.ndarray, ridge: float, start: Scaling) -> Scaling:
+def _matrix(logits: np.ndarray, labels: np.ndarray, ridge: float, start: ScoreMap) -> ScoreMap:
     base = log_softmax(logits / start.temperature)
     possible = base[np.arange(len(labels)), labels] > -1e20  # no correction revives a masked class
     base, labels = base[possible], labels[possible]
@@ -149,4 +149,4 @@ def _matrix(logits: np.ndarray, labels: np.ndarray, ridge: float, start: Scaling
     if start.weights is not None and start.bias is not None:
         flat = np.concatenate([start.bias, start.weights.ravel()])
     found = minimize(objective, flat, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-6})
-    return Scaling(start.temperature, "matrix", *unpack(found.x))
+    return ScoreMap(start.temperature, "matrix", *unpack(found.x))

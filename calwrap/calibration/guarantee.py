@@ -1,6 +1,6 @@
 """Finite-sample guarantees. Both hold only for inputs drawn like the calibration rows.
 
-Each takes a second part of the rows, on which nothing that it certifies may have been fitted.
+Each takes test rows, on which nothing that it certifies may have been fitted.
 """
 
 import math
@@ -18,7 +18,7 @@ MOST_ROWS = 10**8
 
 
 @dataclass(frozen=True)
-class Part:
+class JudgedRows:
     """Rows as the graph judges them before it has a threshold."""
 
     confidence: np.ndarray
@@ -32,22 +32,22 @@ class Part:
         return np.append(np.cumsum(mistakes[order][::-1])[::-1], 0)[refused], len(order) - refused
 
 
-def certify(first: Part, second: Part, max_error: float, delta: float) -> float:
+def certify(fit: JudgedRows, test: JudgedRows, max_error: float, delta: float) -> float:
     """A threshold whose error among the answered is at most `max_error`, except with probability `delta`.
 
-    Learn then Test (Angelopoulos et al. 2021) in a fixed sequence. The first part chooses the candidates
-    and their order; the second only tests them, and testing stops at the first failure.
+    Learn then Test (Angelopoulos et al. 2021) in a fixed sequence. The `fit` rows choose the candidates
+    and their order; the `test` rows only test them, and testing stops at the first failure.
     """
-    thresholds = _candidates(first)
-    expected, answered = first.counts(thresholds, _smoothed_mistakes(first))
+    thresholds = _candidates(fit)
+    expected, answered = fit.counts(thresholds, _smoothed_mistakes(fit))
     # Start where a pass is likeliest. A higher threshold would answer less, so it is not worth testing.
     start = int(np.argmax((max_error * answered - expected) / np.sqrt(answered.clip(1))))
     sequence = thresholds[start::-1]
-    mistakes, tested = second.counts(sequence, second.wrong)
+    mistakes, tested = test.counts(sequence, test.wrong)
     passed = np.logical_and.accumulate((tested > 0) & (bdtr(mistakes, tested, max_error) <= delta))
     if not passed[0]:
-        shares, rows = (expected / len(first.wrong), answered / len(first.wrong)), len(second.wrong)
-        raise CalwrapError(_what_could_be(*shares, rows, rows + len(first.wrong), max_error, delta))
+        shares, rows = (expected / len(fit.wrong), answered / len(fit.wrong)), len(test.wrong)
+        raise CalwrapError(_what_could_be(*shares, rows, rows + len(fit.wrong), max_error, delta))
     return float(sequence[passed.sum() - 1])
 
 
@@ -61,15 +61,15 @@ def set_cutoff(own_probability: np.ndarray, coverage: float) -> float:
     return float(np.float32(kept * (1 - 1e-5)))
 
 
-def _candidates(first: Part) -> np.ndarray:
+def _candidates(fit: JudgedRows) -> np.ndarray:
     """Ascending from 0, each midway between two neighbouring scores, at even steps of coverage."""
-    scores = np.sort(first.confidence[first.eligible])
+    scores = np.sort(fit.confidence[fit.eligible])
     kept = np.unique(scores[np.arange(CANDIDATES) * len(scores) // CANDIDATES]) if len(scores) else scores
     below = scores[np.searchsorted(scores, kept[1:]) - 1]
     return np.array([0.0, *map(midway, below, kept[1:])])
 
 
-def _smoothed_mistakes(part: Part) -> np.ndarray:
+def _smoothed_mistakes(part: JudgedRows) -> np.ndarray:
     """Each row's chance of being wrong, by logistic regression: steadier than a small part's own mistakes."""
     design = np.stack([np.ones(len(part.wrong)), logit(part.confidence.astype(float).clip(1e-4, 1 - 1e-4))], 1)
     rows, wrong, prior = design[part.eligible], part.wrong[part.eligible], np.array([0.0, -1.0])
@@ -84,7 +84,7 @@ def _smoothed_mistakes(part: Part) -> np.ndarray:
 def _what_could_be(
     wrong: np.ndarray, answered: np.ndarray, tested: int, total: int, max_error: float, delta: float
 ) -> str:
-    """Advice from the first part's shares alone: a look at the second would void a later guarantee."""
+    """Advice from the fit rows' shares alone: a look at the test rows would void a later guarantee."""
 
     def reachable(rows: float, deviations: float = 1) -> float:
         # More mistakes than expected, so that it likely passes. Both parts' chance goes into a deviation.
@@ -95,7 +95,7 @@ def _what_could_be(
         f"An error of at most {100 * max_error:g}% cannot be certified at --delta {delta:g} from these {total:,} rows, "
         "so no file was written."
     )
-    # Where the first part expected a pass, the second was harder, so the advice gets a wider margin.
+    # Where the fit rows expected a pass, the test rows were harder, so the advice gets a wider margin.
     margin = next((each for each in range(1, 10) if reachable(tested, each) > 1.1 * max_error), 10)
     level, growth = max(math.ceil(1000 * reachable(tested, margin)) / 1000, round(1.1 * max_error, 4)), 1.25
     while reachable(tested * growth, margin) > max_error and total * growth < MOST_ROWS:

@@ -8,10 +8,6 @@ import numpy as np
 RIDGE = 0.01  # of the mean variance, added to each diagonal
 ROWS_FOR_A_CLASS_MEAN = 10
 SMALLEST = 1e-6  # keeps the log of a distance, and a division by a length, finite
-ALARM, ALARM_GAIN = 3.0, 3.0  # deviations beyond the first count this much more, so one tap can outvote the others
-ADAPTIVE_START, ADAPTIVE_RANGE = 1.25, 4.0  # deviations: from about the 90% quantile of familiar rows, and how far
-EARLY_SLOPE, MOST_ERROR, LAST_SLOPE = 2.5, 0.25, 0.6
-MOST_LENGTH = 4.0  # of the last tap, in familiar lengths
 
 
 @dataclass(frozen=True)
@@ -30,34 +26,6 @@ class Gaussian:
         return np.log(np.maximum((white**2).sum(1) + nearest, SMALLEST))
 
 
-@dataclass(frozen=True)
-class Heat:
-    """An adaptive temperature: the scalar × (1 + (z beyond ADAPTIVE_START) · slopes × the last tap's length).
-
-    Under shift, features often shrink, and the confidence with them. The length keeps that from counting twice.
-    """
-
-    slopes: np.ndarray
-    familiar_length: float
-
-    @classmethod
-    def fit(cls, taps: Sequence[np.ndarray], error: float) -> "Heat":
-        """Early taps react to any change of texture. That costs accuracy roughly as the clean error is large."""
-        early = [EARLY_SLOPE * min(error, MOST_ERROR) / (len(taps) - 1) for _ in taps[:-1]]
-        return cls(np.array([*early, LAST_SLOPE]), max(float(np.linalg.norm(taps[-1], axis=1).mean()), SMALLEST))
-
-
-@dataclass(frozen=True)
-class Novelty:
-    """With z = (log distances − mean) / deviation for each tap, `novelty` is (z, steeper beyond ALARM) · weights."""
-
-    gaussians: tuple[Gaussian, ...]
-    mean: np.ndarray
-    deviation: np.ndarray
-    weights: np.ndarray
-    heat: Heat | None
-
-
 def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) -> tuple[Gaussian, ...]:
     """One Gaussian for each early tap; for the last, one for each class where every class has the rows."""
     by_class = np.bincount(labels, minlength=classes).min() >= ROWS_FOR_A_CLASS_MEAN
@@ -65,14 +33,6 @@ def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) 
     # Activations are skewed. Their roots are much nearer to Gaussian, which tightens the familiar range.
     early = [_fit(tap, together, max(0.01 * float(np.abs(tap).mean()), SMALLEST)) for tap in taps[:-1]]
     return (*early, _fit(taps[-1], labels if by_class else together, None))
-
-
-def standardise(gaussians: tuple[Gaussian, ...], distances: np.ndarray, heat: Heat | None) -> Novelty:
-    """Scale the scores on the [N, taps] log distances of rows that the Gaussians were not fitted on."""
-    mean, deviation = distances.mean(0), distances.std(0).clip(1e-3)
-    # The taps' mean, in deviations of familiar rows. Their maximum would be set by each tap's own outliers.
-    weights = np.ones(len(gaussians)) / max(((distances - mean) / deviation).sum(1).std(), 1e-3)
-    return Novelty(gaussians, mean, deviation, weights, heat)
 
 
 def _transformed(tap: np.ndarray, softness: float | None) -> np.ndarray:

@@ -25,9 +25,9 @@ from calwrap.cli import (
 )
 from calwrap.cli.interrupts import exiting_on_interrupt
 from calwrap.cli.output import printable
-from calwrap.schema.errors import CalwrapError
+from calwrap.schema.errors import CalwrapError, CalwrapWarning
 from calwrap.system import ranks
-from calwrap.system.notices import LOG, CalwrapWarning
+from calwrap.system.notices import LOG
 
 
 class _Notes(logging.Handler):
@@ -41,6 +41,7 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 class _Group(click.Group):
+    @ranks.sharing(True)
     def invoke(self, ctx: click.Context) -> Any:
         handler = _Notes()
         LOG.addHandler(handler)

@@ -23,9 +23,9 @@ def command(keep: float | None, as_json: bool) -> None:
     from calwrap.scoring.pruning import prune, usage
 
     removed = 0 if keep is None else prune(keep)
-    found = usage() | {"removed": removed}
+    found = usage()
     if as_json:
-        print_json(found)
+        print_json({**found, "removed": removed})
     else:
         size = f"{found['bytes'] / 1e9:.2f} GB of at most {found['limit_gb']:g}"
         print_pairs(

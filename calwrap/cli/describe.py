@@ -1,13 +1,14 @@
 """A manifest in words, for `export`, `wrap` and `inspect`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
 from calwrap.cli.output import print_json, print_pairs, print_table, printable
 from calwrap.formatting.wording import guarantee_text, number, percent
 from calwrap.schema.errors import listing
+from calwrap.schema.manifest import Source
+from calwrap.schema.results import ExportResult, InputJson, ManifestJson
 
 CORRECTIONS = {
     None: "none",
@@ -15,9 +16,10 @@ CORRECTIONS = {
     "matrix": "matrix: one temperature was not enough",
 }
 ROWS_PER_WEIGHT = 10
+FULL_MATRIX_CLASSES = 100  # beyond, the matrix is diagonal
 
 
-def print_written(result: dict[str, Any], as_json: bool) -> None:
+def print_written(result: ExportResult, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
@@ -25,16 +27,17 @@ def print_written(result: dict[str, Any], as_json: bool) -> None:
         click.echo(f"\nWrote {printable(result['path'])}")
 
 
-def print_manifest(manifest: dict[str, Any]) -> None:
+def print_manifest(manifest: ManifestJson) -> None:
     print_pairs(_settings(manifest))
     data, figures = manifest["data"], manifest["calibration"]
-    words = data["name"], data["split"] != "all" and data["split"], data["shift"] != "T0" and f"under {data['shift']}"
+    words = data["name"], data["split"] * (data["split"] != "all"), f"under {data['shift']}" * (data["shift"] != "T0")
     where, learned = " ".join(filter(None, words)), data["rows"] - figures["n"]
-    remarks = "; ".join(filter(None, [where, learned and f"the novelty gate learned from {learned:,} more"]))
+    remarks = "; ".join(filter(None, [where, f"the novelty gate learned from {learned:,} more" if learned else ""]))
     click.echo(f"\nOn {figures['n']:,} calibration rows{remarks and f' ({printable(remarks)})'}:")
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
-        [name, *(number(stage[key]) for key in ("accuracy", "ece", "nll", "aurc"))] for name, stage in stages.items()
+        [name, *(number(figure) for figure in (stage["accuracy"], stage["ece"], stage["nll"], stage["aurc"]))]
+        for name, stage in stages.items()
     ]
     print_table(["", "accuracy", "ECE", "NLL", "AURC"], rows)
     low, high = map(percent, figures["selective_error_interval"])
@@ -43,11 +46,18 @@ def print_manifest(manifest: dict[str, Any]) -> None:
         f"{percent(figures['selective_error'])} (95% interval {low} to {high})"
         + ("." if manifest["guarantee"] else ": an estimate, not a guarantee.")
     )
-    if manifest["correction"] == "matrix" and data["rows"] < ROWS_PER_WEIGHT * len(manifest["classes"]) ** 2:
+    if manifest["correction"] == "matrix" and _rows_per_weight(manifest) < ROWS_PER_WEIGHT:
         click.echo("A matrix fitted on so few rows flatters these figures. `calwrap evaluate` measures on other rows.")
 
 
-def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _rows_per_weight(manifest: ManifestJson) -> float:
+    """Of the matrix correction: the rows that fitted it, which are those that no promise kept aside."""
+    rows, classes, guarantee = manifest["data"]["rows"], len(manifest["classes"]), manifest["guarantee"]
+    fitted = rows - guarantee["tested_rows"] if guarantee else rows // 2 if manifest["set_coverage"] else rows
+    return fitted / (classes + (classes**2 if classes <= FULL_MATRIX_CLASSES else classes))
+
+
+def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
     source, input_spec = manifest["source"], manifest["input"]
     if source.get("plugins"):
         yield "Model", f"{source.get('arch')}, trained with {' + '.join(source['plugins'])}"
@@ -56,7 +66,7 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Classes", f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}"
     yield "Input", _input(input_spec, source) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
     yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
-    yield "Correction", CORRECTIONS.get(manifest["correction"], manifest["correction"])
+    yield "Correction", CORRECTIONS.get(manifest["correction"], str(manifest["correction"]))
     yield "Threshold", f"abstains below a confidence of {manifest['threshold']:.4f}"
     gate = manifest["novelty_threshold"]
     yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({manifest['taps']} taps)"
@@ -67,7 +77,7 @@ def _settings(manifest: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size}")
 
 
-def _input(input_spec: dict[str, Any], source: dict[str, Any]) -> str:
+def _input(input_spec: InputJson, source: Source) -> str:
     preprocessing = input_spec["preprocessing"]
     if preprocessing is None:
         return (
@@ -77,6 +87,8 @@ def _input(input_spec: dict[str, Any], source: dict[str, Any]) -> str:
         )
     (height, width), channels = preprocessing["size"], len(preprocessing["mean"])
     if input_spec["kind"] == "tensor":
-        mean, std = (", ".join(f"{value:.4f}" for value in preprocessing[key]) for key in ("mean", "std"))
+        mean, std = (
+            ", ".join(f"{value:.4f}" for value in each) for each in (preprocessing["mean"], preprocessing["std"])
+        )
         return f"input: float32 [N, {channels}, {height}, {width}], as (pixel / 255 − [{mean}]) / [{std}]"
     return f"image: uint8 [N, H, W, {channels}] of any size, brought to {width}×{height} inside the file"

@@ -16,8 +16,8 @@ def command(as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        sections = (found[section].items() for section in ("versions", "devices", "folders"))
-        print_pairs((name, value or "not installed") for section in sections for name, value in section)
+        facts = {**found["versions"], **found["devices"], **found["folders"]}
+        print_pairs((name, value or "not installed") for name, value in facts.items())
         for line in [f"Problem: {problem}" for problem in found["problems"]] or ["No problems found."]:
             click.echo(f"\n{printable(line)}")
     sys.exit(1 if found["problems"] else 0)

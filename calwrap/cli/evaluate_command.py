@@ -7,6 +7,7 @@ import calwrap
 from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table, printable
 from calwrap.formatting.wording import abstention_table, foreign_table, number, own_and_foreign
+from calwrap.schema.results import EvaluateResult
 
 METRICS = {
     "accuracy": "accuracy",
@@ -37,7 +38,7 @@ METRICS = {
 @flags.as_json
 def command(model: Path, as_json: bool, **chosen: Any) -> None:
     """Score a calibrated file on clean, shifted and foreign data."""
-    result = calwrap.evaluate(model, **flags.given(chosen))
+    result = calwrap.evaluate(model, distributed=True, **flags.given(chosen))
     if as_json:
         print_json(result)
     else:
@@ -46,7 +47,7 @@ def command(model: Path, as_json: bool, **chosen: Any) -> None:
             click.echo(f"\nWrote {printable(chosen['report'])}")
 
 
-def _print_tables(result: dict[str, Any]) -> None:
+def _print_tables(result: EvaluateResult) -> None:
     sets = result["sets"]
     own, foreign = own_and_foreign(sets)
     cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"

@@ -19,4 +19,4 @@ from calwrap.cli.describe import print_written
 @flags.as_json
 def command(model: Path, as_json: bool, **chosen: Any) -> None:
     """Turn a checkpoint into a calibrated ONNX file."""
-    print_written(calwrap.export(model, **flags.given(chosen)), as_json)
+    print_written(calwrap.export(model, distributed=True, **flags.given(chosen)), as_json)

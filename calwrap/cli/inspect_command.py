@@ -5,6 +5,7 @@ import click
 from calwrap.cli import flags
 from calwrap.cli.describe import print_manifest
 from calwrap.cli.output import print_json, printable
+from calwrap.schema.results import manifest_json
 
 
 @click.command("inspect")
@@ -17,6 +18,6 @@ def command(model: Path, triton: Path | None, as_json: bool) -> None:
     from calwrap.serving.triton import write_repository
 
     loaded = LoadedModel(model, "cpu")
-    (print_json if as_json else print_manifest)(loaded.manifest.to_json())
+    (print_json if as_json else print_manifest)(manifest_json(loaded.manifest))
     if triton:
         click.echo(f"Wrote {printable(write_repository(model, loaded, triton))}", err=True)

@@ -8,6 +8,7 @@ from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table
 from calwrap.formatting.wording import number
 from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.results import Prediction
 
 
 @click.command("predict")
@@ -39,10 +40,10 @@ def command(
         raise CalwrapError(f"{len(failed):,} of {len(records):,} files got no answer. The first: {failed[0]}")
 
 
-def _row(record: dict[str, Any]) -> list[str]:
+def _row(record: Prediction) -> list[str]:
     if "error" in record:
         return [record["path"], "", "", "error: " + record["error"].removeprefix(record["path"]).strip()]
-    verdict = f"abstain: {record['reason'].replace('_', ' ')}" if record["abstain"] else ""
+    verdict = f"abstain: {str(record['reason']).replace('_', ' ')}" if record["abstain"] else ""
     if len(shortlist := record.get("prediction_set", ())) > 1:
         verdict = f"{verdict}  one of: {listing(shortlist)}".strip()
     return [record["path"], record["class"], number(record["confidence"]), verdict]

@@ -29,7 +29,7 @@ from calwrap.cli.output import print_json, printable
 @flags.as_json
 def command(as_json: bool, **chosen: Any) -> None:
     """Train a classifier with a loss plugin."""
-    result = calwrap.train(**flags.given(chosen))
+    result = calwrap.train(distributed=True, **flags.given(chosen))
     if as_json:
         return print_json(result)
     last = result["history"][-1]["sets"]["T0"]

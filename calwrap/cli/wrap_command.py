@@ -30,4 +30,4 @@ def command(model: Path | None, as_json: bool, **chosen: Any) -> None:
     Given a calwrap file, this replaces its head. With no MODEL, --data holds saved scores and labels, and the
     file that is written takes such scores.
     """
-    print_written(calwrap.wrap(model, **flags.given(chosen)), as_json)
+    print_written(calwrap.wrap(model, distributed=True, **flags.given(chosen)), as_json)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,10 @@ from calwrap.data.readers.tables import read_text
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import ArraySource
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.system.notices import note
+from calwrap.system.files import PathLike
+from calwrap.system.notices import warn
+
+Classes = PathLike | Iterable[object] | None
 
 
 def read_classes(given: Any) -> tuple[str, ...]:
@@ -31,8 +34,12 @@ def read_classes(given: Any) -> tuple[str, ...]:
     return classes
 
 
-def classes_for(dataset: Dataset, count: int) -> tuple[str, ...]:
-    """Names for a model of this many classes that brought none."""
+def model_classes(given: tuple[str, ...] | None, dataset: Dataset, count: int) -> tuple[str, ...]:
+    """Names for a model of this many classes: those given, or else the data's."""
+    if given:
+        if len(given) != count:
+            raise CalwrapError(f"There are {len(given)} class names, but the scores are of {count} classes.")
+        return given
     positions = tuple(map(str, range(count)))
     if dataset.classes is None or (set(dataset.classes) <= set(positions) and not dataset.names_columns):
         return positions
@@ -41,7 +48,8 @@ def classes_for(dataset: Dataset, count: int) -> tuple[str, ...]:
             f"The model has {count} classes and {dataset.title} has {len(dataset.classes)} "
             f"({listing(dataset.classes, 6)}). List the model's classes, in its order, with --classes."
         )
-    note(f"Taking the model's classes to be in this order: {listing(dataset.classes)}. If not, pass --classes.")
+    if not dataset.names_columns:
+        warn(f"Taking the model's classes to be in this order: {listing(dataset.classes)}. If not, pass --classes.")
     return dataset.classes
 
 

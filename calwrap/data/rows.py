@@ -1,4 +1,4 @@
-"""A selection of labelled rows, and a data set as its named splits."""
+"""A selection of rows, and a data set as its named splits."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from calwrap.schema.errors import CalwrapError, listing
 
 WHOLE = "all"  # the only split of data that came with none
 MAX_CLASSES = 100_000
+NO_LABEL = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,13 @@ class Rows:
     @classmethod
     def of(cls, source: Source, labels: Sequence[int] | np.ndarray) -> "Rows":
         return cls(source, np.arange(len(labels)), np.asarray(labels, np.int64))
+
+    @classmethod
+    def unlabelled(cls, source: Source, count: int) -> "Rows":
+        return cls.of(source, np.full(count, NO_LABEL))
+
+    def without_labels(self) -> "Rows":
+        return Rows(self.source, self.index, np.full(len(self), NO_LABEL))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -74,6 +82,10 @@ class Dataset:
         if name not in self.splits:
             raise CalwrapError(f'{self.title} has no split "{name}". It has: {listing(self.splits)}.')
         return self.splits[name]
+
+    def any_rows(self) -> Rows:
+        """Rows to try a model on."""
+        return next(self.splits[name] for name in ("val", "train", *self.splits) if name in self.splits)
 
     def class_names(self) -> tuple[str, ...]:
         """The classes of a model that is trained on this data."""

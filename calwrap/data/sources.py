@@ -15,6 +15,7 @@ from calwrap.system.notices import progress
 
 BLOCK_BYTES = 2**23
 SCORE_NAMES = ("scores", "logits", "probabilities", "probs")
+Columns = Mapping[str, Any]  # by name, each a NumPy array or an HDF5 dataset
 UNNAMED = "input"  # the column of a Python caller's (inputs, labels)
 
 
@@ -93,7 +94,7 @@ class FileSource(Source):
 class ArraySource(Source):
     """Columns of equal length: NumPy arrays or HDF5 datasets. Images are the column `images`."""
 
-    def __init__(self, columns: Mapping[str, Any], names: Sequence[str] = (), headings: Sequence[str] = ()) -> None:
+    def __init__(self, columns: Columns, names: Sequence[str] = (), headings: Sequence[str] = ()) -> None:
         self.columns, self._names, self.headings = columns, names, headings
 
     def name(self, row: int) -> str:

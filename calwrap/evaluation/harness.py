@@ -1,9 +1,9 @@
 """`calwrap evaluate`: the file's own head, run over its backbone's cached scores."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
 from calwrap.data.readers.wilds_sets import official_metric
@@ -16,6 +16,7 @@ from calwrap.metrics.ranking import auroc
 from calwrap.metrics.row_scores import mean
 from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.manifest import Manifest
+from calwrap.schema.results import EvaluateResult, ScoredData, SetResult, manifest_json
 from calwrap.scoring.backbone import Backbone, Scores
 from calwrap.scoring.outcomes import Outcomes, run_head
 from calwrap.system.files import PathLike
@@ -38,37 +39,41 @@ class ScoredSet:
 class Evaluation:
     file: CalibratedFile
     backbone: Backbone
-    data: dict[str, Any]
+    data: ScoredData
     sets: dict[str, ScoredSet]
     clean: Outcomes | None  # what the other sets are told apart from
     bins: int
     seed: int
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> EvaluateResult:
         return {
             "format": 1,
-            "model": self.file.manifest.to_json(),
+            "model": manifest_json(self.file.manifest),
             "provider": self.backbone.provider,
             "data": self.data,
             "bins": self.bins,
             "sets": {name: self._figures(scored) for name, scored in self.sets.items()},
         }
 
-    def _figures(self, scored: ScoredSet) -> dict[str, Any]:
-        outcomes, figures = scored.outcomes, dict[str, Any](n=len(scored.rows), cached=scored.scores.cached)
-        if scored.foreign:
-            figures |= outcomes.abstentions()
-            figures["raw"] = {"mean_confidence": mean(outcomes.raw.confidence)}
-            figures["calibrated"] = {"mean_confidence": mean(outcomes.calibrated.confidence)}
-        else:
-            figures |= outcomes.figures(self.bins)
-            if official := official_metric(self.data["name"], scored.rows, outcomes.predicted):
-                figures["official"] = official
+    def _figures(self, scored: ScoredSet) -> SetResult:
+        outcomes = scored.outcomes
+        measured = _unlabelled_figures(outcomes) if scored.foreign else outcomes.figures(self.bins)
+        figures = cast(SetResult, {"n": len(scored.rows), "cached": scored.scores.cached, **measured})
+        if not scored.foreign and (official := official_metric(self.data["name"], scored.rows, outcomes.decision)):
+            figures["official"] = official
         if self.clean and outcomes is not self.clean:
             by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
-            own = auroc(outcomes.novelty, self.clean.novelty) if self.file.manifest.taps else by_confidence
-            figures |= {"auroc": own, "auroc_confidence": by_confidence}
+            figures["auroc"] = auroc(outcomes.novelty, self.clean.novelty) if self.file.manifest.taps else by_confidence
+            figures["auroc_confidence"] = by_confidence
         return figures
+
+
+def _unlabelled_figures(outcomes: Outcomes) -> Mapping[str, object]:
+    return {
+        **outcomes.abstentions(),
+        "raw": {"mean_confidence": mean(outcomes.raw.confidence)},
+        "calibrated": {"mean_confidence": mean(outcomes.calibrated.confidence)},
+    }
 
 
 def run_evaluation(
@@ -89,7 +94,7 @@ def run_evaluation(
     check_count("--seed", seed, 0)
     file = CalibratedFile.read(model)
     backbone = Backbone(file.backbone, file.manifest.input, device, batch_size)
-    chosen = select(file.manifest, data, split, download)
+    chosen = select(file, data, split, download)
     foreign = {name: _foreign(name, file.manifest, seed, download) for name in _listed(ood)}
 
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:

@@ -9,8 +9,8 @@ from calwrap.data.loading import load
 from calwrap.data.rows import WHOLE, Rows
 from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
+from calwrap.graph.model_file import CalibratedFile
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import Manifest
 from calwrap.system.notices import warn
 
 
@@ -22,8 +22,8 @@ class Selection:
     shifted: Rows | None  # a test set that is shifted as it comes
 
 
-def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> Selection:
-    record = manifest.data
+def select(file: CalibratedFile, data: Any, split: str | None, download: bool) -> Selection:
+    manifest, record = file.manifest, file.manifest.data
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
     dataset = load(record.name if data is None else data, download)
@@ -40,18 +40,29 @@ def select(manifest: Manifest, data: Any, split: str | None, download: bool) -> 
     if manifest.input.kind == "scores":
         check_scores(dataset.title, rows, manifest.source.get("scores"))
     record.check_columns(dataset.title, rows.source.headings)
-    sketches = record.sketch, record.training_sketch
-    if split in (None, "test") and any(provenance.was_fitted_on(rows, record.fingerprints, each) for each in sketches):
-        found = (
-            f"{dataset.title} holds rows that this file was trained or calibrated on, so its figures flatter the "
-            "file. If it is the training data and has changed since, its old test split can no longer be found."
-        )
-        if not split:
-            raise CalwrapError(f"{found} Pass --data with other rows, or --split {name} to score these anyway.")
-        warn(found)
+    if split in (None, "test"):
+        _check_unseen(file, dataset.title, rows, refuse_as=None if split else name)
     if test_is_cut and name == "test" and manifest.source["kind"] != "checkpoint":
         warn(
             f"{dataset.title} has no test split, so one was cut from train. If the model was trained on those rows, "
             "these figures flatter it: evaluate on rows that it has not seen."
         )
     return Selection(dataset.name, name, rows, shifted)
+
+
+def _check_unseen(file: CalibratedFile, title: str, rows: Rows, refuse_as: str | None) -> None:
+    """`refuse_as` is the split that would have to be asked for. Without it, there is only a warning."""
+    record, hashes = file.manifest.data, (file.fitted_rows.calibration, file.fitted_rows.training)
+    sketches = [each for each, exact in zip((record.sketch, record.training_sketch), hashes, strict=True) if not exact]
+    found = provenance.overlap(rows, record.fingerprints.values(), hashes, sketches)
+    what = f"{title} holds rows that this file was trained or calibrated on"
+    if found.serious:
+        what += (
+            ", so its figures flatter the file. If it is the training data and has changed since, its old test "
+            "split can no longer be found."
+        )
+        if refuse_as:
+            raise CalwrapError(f"{what} Pass --data with other rows, or --split {refuse_as} to score these anyway.")
+        warn(what)
+    elif found:
+        warn(f"{what}: {found.rows.sum():,} of the {len(rows):,} that are scored.")

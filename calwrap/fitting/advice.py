@@ -7,12 +7,24 @@ import numpy as np
 from calwrap.calibration.threshold import clopper_pearson
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.schema.errors import listing
+from calwrap.schema.manifest import Manifest
 from calwrap.scoring.outcomes import Outcomes
 from calwrap.system.notices import warn
 
 WORRYING_ECE = 0.05
 FEW_ROWS = 100
 NEAR_CHANCE = 0.15  # of the way from chance to perfect
+
+
+def warn_of_lost_options(earlier: Manifest, options: CalibrationOptions) -> None:
+    lost = {
+        f"--max-error {earlier.guarantee and earlier.guarantee['max_error']}": earlier.guarantee
+        and not options.max_error,
+        f"--set-coverage {earlier.set_coverage}": earlier.set_coverage and not options.set_coverage,
+        "--temperature adaptive": earlier.calibration["method"] == "adaptive" != options.temperature,
+    }
+    if flags := " ".join(flag for flag, is_lost in lost.items() if is_lost):
+        warn(f"The earlier file was made with {flags}, and this one is not. Options are not remembered.")
 
 
 def advise(outcomes: Outcomes, classes: Sequence[str], options: CalibrationOptions) -> None:

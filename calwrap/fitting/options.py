@@ -1,5 +1,6 @@
 """The calibration options that `export` and `wrap` share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from calwrap.calibration.temperature import HIGHEST, LOWEST
 from calwrap.data.shifts import CLEAN, shift_level
 from calwrap.runtime.sessions import check_device
-from calwrap.schema.errors import CalwrapError, check_choice, check_count, listing
+from calwrap.schema.errors import CalwrapError, check_choice, check_count
 
 METHODS = ("auto", "grid", "adaptive")
 DEFAULT_COVERAGE, DEFAULT_NOVELTY_RATE = 0.9, 0.02
@@ -29,12 +30,9 @@ class CalibrationOptions:
     download: bool = False
 
     @classmethod
-    def of(cls, **given: Any) -> "CalibrationOptions":
-        """Check what the user gave. None stands for the default."""
-        valid = [field.name for field in fields(cls)]
-        if unknown := [name for name in given if name not in valid]:
-            raise CalwrapError(f'There is no option "{unknown[0]}". The calibration options: {listing(valid, 20)}.')
-        given = {name: value for name, value in given.items() if value is not None}
+    def among(cls, keywords: Mapping[str, Any]) -> "CalibrationOptions":
+        """Check those of a public call's keywords that are calibration options. None stands for the default."""
+        given = {each.name: keywords[each.name] for each in fields(cls) if keywords.get(each.name) is not None}
         for name, also in {
             "coverage": 1,
             "max_error": None,
@@ -62,6 +60,16 @@ class CalibrationOptions:
             )
         check_device(options.device)
         return options
+
+    @property
+    def promises(self) -> list[str]:
+        """The options that need test rows."""
+        asked = {"--max-error": self.max_error, "--set-coverage": self.set_coverage}
+        return [flag for flag, value in asked.items() if value]
+
+    @property
+    def needs_novelty(self) -> bool:
+        return bool(self.gate_rate) or self.temperature == "adaptive"
 
     @property
     def target_coverage(self) -> float:

@@ -1,15 +1,14 @@
 """Open an ONNX file for its graph, and not only to run it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from calwrap.graph.assembly import take_apart
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.schema.manifest import HISTORY_KEY, Manifest
+from calwrap.schema.figures import Epoch
+from calwrap.schema.manifest import HISTORY_KEY, ROWS_KEY, FittedRows, Manifest, decoded
 from calwrap.system.files import PathLike, onnx_file
 
 
@@ -34,12 +33,14 @@ class CalibratedFile:
     manifest: Manifest
     backbone: onnx.ModelProto
     head: onnx.ModelProto
-    history: list[dict[str, Any]]
+    history: list[Epoch]
+    fitted_rows: FittedRows
 
     @classmethod
     def of(cls, model: onnx.ModelProto, path: PathLike) -> "CalibratedFile":
         notes = metadata(model)
-        return cls(Manifest.from_metadata(notes, path), *take_apart(model), json.loads(notes.get(HISTORY_KEY, "[]")))
+        manifest, history = Manifest.from_metadata(notes, path), decoded(notes.get(HISTORY_KEY, "[]"), list, path)
+        return cls(manifest, *take_apart(model), history, decoded(notes.get(ROWS_KEY, "{}"), FittedRows, path))
 
     @classmethod
     def read(cls, path: PathLike) -> "CalibratedFile":

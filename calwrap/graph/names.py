@@ -14,3 +14,4 @@ CALIBRATED = HEAD + "calibrated"  # the scores whose softmax is `probabilities`
 
 OUTPUTS = ("label", "confidence", "abstain", "reason", "probabilities", "logits", "novelty", "prediction_set")
 REASONS = (None, "low_confidence", "novel", "invalid")
+NOVEL, INVALID = REASONS.index("novel"), REASONS.index("invalid")

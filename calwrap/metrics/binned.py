@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calwrap.schema.errors import CalwrapError, check_count
+from calwrap.schema.figures import Bins
 
 DEFAULT_BINS = 15
 MAX_BINS = 10_000
@@ -58,8 +59,9 @@ class Reliability:
         excess = np.maximum(self.confidence - self.accuracy, 0)
         return float(np.average(self.confidence * excess, weights=self.count))
 
-    def to_json(self) -> dict[str, list]:
-        return {name: values.round(5).tolist() for name, values in vars(self).items()}
+    def to_json(self) -> Bins:
+        count, confidence, accuracy = (values.round(5).tolist() for values in vars(self).values())
+        return {"count": count, "confidence": confidence, "accuracy": accuracy}
 
 
 def ece(confidence: ArrayLike, correct: ArrayLike, bins: int = DEFAULT_BINS) -> float:

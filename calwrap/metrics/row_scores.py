@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from calwrap.metrics.binned import DEFAULT_BINS, Reliability
 from calwrap.metrics.ranking import aurc
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.figures import Metrics
 
 BLOCK_CELLS = 2**17  # a block of this many scores stays in the processor's cache
 ROUNDING = 0.01  # how far saved probabilities may stray from [0, 1], or their sum from 1
-Metrics = dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RowScores:
             "nll": mean(self.nll),
             "brier_wrong": mean(self.brier[wrong]),
             "nll_wrong": mean(self.nll[wrong]),
-            "mean_confidence": mean(self.confidence),
+            "mean_confidence": share(self.confidence),
             "aurc": aurc(self.confidence, self.correct),
         }
 
@@ -80,6 +80,11 @@ def mean(values: np.ndarray) -> float | None:
     defined = values[~np.isnan(values)]
     result = float(defined.mean(dtype=np.float64)) if len(defined) else math.nan
     return result if math.isfinite(result) else None
+
+
+def share(values: np.ndarray) -> float:
+    """The mean of flags or probabilities, of which there is at least one."""
+    return float(values.mean(dtype=np.float64))
 
 
 def improbable_rows(scores: np.ndarray) -> np.ndarray:

@@ -15,7 +15,21 @@ from calwrap.system.notices import warn
 DEFAULT_LOSS = "ce"
 
 
-def parameters(plugin: Any) -> dict[str, Any]:
+class PluginEntry(typing.TypedDict):
+    name: str
+    kind: str
+    package: str
+    parameters: dict[str, object]
+    summary: str
+
+
+class Catalogue(typing.TypedDict):
+    format: int
+    plugins: list[PluginEntry]
+    problems: list[str]
+
+
+def parameters(plugin: Any) -> dict[str, object]:
     """A plugin class's parameters and their defaults; None where there is no default."""
     return {
         field.name: None if field.default is dataclasses.MISSING else field.default
@@ -24,10 +38,10 @@ def parameters(plugin: Any) -> dict[str, Any]:
     }
 
 
-def catalogue() -> dict[str, Any]:
+def catalogue() -> Catalogue:
     """What `calwrap plugins --json` prints."""
     registry = discover()
-    plugins = [
+    plugins: list[PluginEntry] = [
         {
             "name": name,
             "kind": "loss" if issubclass(each.plugin, Loss) else "batch transform",
@@ -63,7 +77,7 @@ def parse(spec: str, registry: Registry) -> Plugin:
     name, _, pairs = (part.strip() for part in spec.partition(":"))
     plugin = registry.find(name)
     valid, types = parameters(plugin), typing.get_type_hints(plugin)
-    values: dict[str, Any] = {}
+    values: dict[str, object] = {}
     for pair in filter(str.strip, pairs.split(",")):
         key, equals, text = (part.strip() for part in pair.partition("="))
         if key not in valid:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -17,8 +17,26 @@ MISTAKES, SAMPLES, THUMBNAIL = 12, 8, 112
 CURVE_POINTS, HISTOGRAM_BINS = 100, 20
 
 
+class ClassRow(TypedDict):
+    name: str
+    n: int
+    accuracy: float | None
+    mean_confidence: float | None
+    coverage: float | None
+    selective_error: float | None
+
+
+class Mistake(TypedDict):
+    picture: str | None
+    row: str
+    true: str
+    predicted: str
+    confidence: float
+    answered: bool
+
+
 def with_details(evaluation: Evaluation) -> dict[str, Any]:
-    document: dict[str, Any] = evaluation.to_json() | {"history": evaluation.file.history}
+    document: dict[str, Any] = {**evaluation.to_json(), "history": evaluation.file.history}
     classes = evaluation.file.manifest.classes
     for name, scored in evaluation.sets.items():
         figures, outcomes = document["sets"][name], scored.outcomes
@@ -40,8 +58,8 @@ def _risk(scores: RowScores) -> list[float]:
     return curve[np.ceil(np.arange(1, CURVE_POINTS + 1) * len(curve) / CURVE_POINTS).astype(int) - 1].round(5).tolist()
 
 
-def _per_class(outcomes: Outcomes, classes: tuple[str, ...]) -> list[dict[str, Any]]:
-    right, answered, figures = outcomes.calibrated.correct, outcomes.answered, []
+def _per_class(outcomes: Outcomes, classes: tuple[str, ...]) -> list[ClassRow]:
+    right, answered, figures = outcomes.calibrated.correct, outcomes.answered, list[ClassRow]()
     for label in np.unique(outcomes.labels):
         own = outcomes.labels == label
         figures.append(
@@ -51,23 +69,23 @@ def _per_class(outcomes: Outcomes, classes: tuple[str, ...]) -> list[dict[str, A
                 "accuracy": mean(right[own]),
                 "mean_confidence": mean(outcomes.calibrated.confidence[own]),
                 "coverage": mean(answered[own]),
-                "selective_error": mean(~right[own & answered]),
+                "selective_error": mean(outcomes.wrong[own & answered]),
             }
         )
     return figures
 
 
-def _mistakes(evaluation: Evaluation, scored: ScoredSet) -> list[dict[str, Any]]:
+def _mistakes(evaluation: Evaluation, scored: ScoredSet) -> list[Mistake]:
     outcomes, classes = scored.outcomes, evaluation.file.manifest.classes
-    wrong = np.flatnonzero(~outcomes.calibrated.correct)
-    worst = wrong[np.argsort(-outcomes.calibrated.confidence[wrong], kind="stable")[:MISTAKES]]
+    wrong = np.flatnonzero(outcomes.wrong)
+    worst = wrong[np.argsort(-outcomes.decision_probability[wrong], kind="stable")[:MISTAKES]]
     return [
         {
             "picture": _picture(evaluation, scored, row),
             "row": scored.rows.source.name(scored.rows.index[row]),
             "true": classes[outcomes.labels[row]],
-            "predicted": classes[outcomes.predicted[row]],
-            "confidence": float(outcomes.calibrated.confidence[row]),
+            "predicted": classes[outcomes.decision[row]],
+            "confidence": float(outcomes.decision_probability[row]),
             "answered": bool(outcomes.answered[row]),
         }
         for row in worst

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calwrap.report import plots
-from calwrap.report.figures import Figure, coloured
+from calwrap.report.panels import Figure, coloured
 
 History = Sequence[Mapping[str, Any]]
 CURVES = {"accuracy": "accuracy", "ece": "ECE", "mce": "MCE", "brier": "Brier"}

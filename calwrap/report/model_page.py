@@ -1,6 +1,6 @@
 """The report on one calibrated file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from calwrap.formatting.wording import (
@@ -13,15 +13,15 @@ from calwrap.formatting.wording import (
     percent,
 )
 from calwrap.report import epochs, plots
-from calwrap.report.figures import COLOURS, Figure
 from calwrap.report.pages import Section, Strips, Table, mistakes_strip, render, samples
+from calwrap.report.panels import COLOURS, Figure
 from calwrap.report.verdict import verdict
 
 STAGES = {"raw": COLOURS[1], "calibrated": COLOURS[0]}
 LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])]
 
 
-def model_page(name: str, document: dict[str, Any]) -> str:
+def model_page(name: str, document: Mapping[str, Any]) -> str:
     own, foreign = own_and_foreign(document["sets"])
     model, data = document["model"], document["data"]
     subtitle = (

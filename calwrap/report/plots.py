@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from calwrap.report.figures import Draw
+from calwrap.report.panels import Draw
 
 Bins = Mapping[str, Sequence[float]]  # count, confidence and accuracy
 

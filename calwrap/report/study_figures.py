@@ -8,8 +8,8 @@ import numpy as np
 
 from calwrap.report import epochs, plots
 from calwrap.report.comparison import Group
-from calwrap.report.figures import COLOURS, Figure, coloured
 from calwrap.report.model_page import LEGEND, STAGES
+from calwrap.report.panels import COLOURS, Figure, coloured
 
 
 def figures(group: Group) -> dict[str, Figure]:
@@ -38,7 +38,7 @@ def _sweep(group: Group, plugin: str, parameter: str) -> dict[str, float]:
     return dict(sorted(values.items(), key=lambda item: item[1]))
 
 
-def _pooled(seeds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _pooled(seeds: Sequence[Mapping[str, Any]]) -> plots.Bins:
     """The seeds' reliability bins as if their rows were one set."""
     counts = np.array([each["bins"]["count"] for each in seeds])
     means = {

@@ -2,7 +2,7 @@
 
 import platform
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import TypedDict
 
 from calwrap import __version__
 from calwrap.plugin.discovery import discover
@@ -14,7 +14,15 @@ RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
 PACKAGES = ("torch", "torchvision", "onnx", "onnxscript", *RUNTIMES, "numpy", "pillow", "h5py")
 
 
-def diagnose() -> dict[str, Any]:
+class Diagnosis(TypedDict):
+    format: int
+    versions: dict[str, str | None]
+    devices: dict[str, str]
+    folders: dict[str, str]
+    problems: list[str]
+
+
+def diagnose() -> Diagnosis:
     versions = {name: _version(name) for name in PACKAGES}
     problems = []
     if all(versions[name] for name in RUNTIMES):
@@ -41,7 +49,7 @@ def diagnose() -> dict[str, Any]:
         problems += discover().problems
     return {
         "format": 1,
-        "versions": {"calwrap": __version__, "python": platform.python_version()} | versions,
+        "versions": {"calwrap": __version__, "python": platform.python_version(), **versions},
         "devices": devices,
         "folders": {"data": str(data_home()), "cache": str(cache_home())},
         "problems": problems,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,31 +10,35 @@ from calwrap.data.readers.folders import image_files
 from calwrap.graph.names import REASONS
 from calwrap.runtime.predictor import Predictor
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.results import Prediction
 from calwrap.system.notices import progress
 
 COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
 
 
-def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[Prediction]:
     sets = outputs.get("prediction_set")
     for row, label in enumerate(outputs["label"].tolist()):
-        yield {
+        record: Prediction = {
             "label": label,
             "class": classes[label],
             "confidence": float(outputs["confidence"][row]),
             "abstain": bool(outputs["abstain"][row]),
             "reason": REASONS[outputs["reason"][row]],
             "novelty": float(outputs["novelty"][row]),
-        } | ({} if sets is None else {"prediction_set": [classes[k] for k in np.flatnonzero(sets[row]).tolist()]})
+        }
+        if sets is not None:
+            record["prediction_set"] = [classes[k] for k in np.flatnonzero(sets[row]).tolist()]
+        yield record
 
 
-def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[dict[str, Any]]:
+def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[Prediction]:
     """A record for each file, and for each image in each folder. One that cannot be read has an `error`."""
     found, images = [], []
     for path in paths:
         if path.suffix.lower() in ARRAY_SUFFIXES:
             answers = records(predictor.predict(path), predictor.classes)
-            found += [{"path": f"{path}[{row}]"} | record for row, record in enumerate(answers)]
+            found += [Prediction(path=f"{path}[{row}]") | record for row, record in enumerate(answers)]
         elif files := image_files(path) if path.is_dir() else [path]:
             images += files
         else:
@@ -46,11 +49,11 @@ def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[dict[str,
     ]
 
 
-def _answers(predictor: Predictor, batch: list[Path]) -> list[dict[str, Any]]:
+def _answers(predictor: Predictor, batch: list[Path]) -> list[Prediction]:
     """A batch that fails is halved until the files at fault stand alone."""
     try:
         answers = records(predictor.predict(batch), predictor.classes)
-        return [{"path": str(path)} | record for path, record in zip(batch, answers, strict=True)]
+        return [Prediction(path=str(path)) | record for path, record in zip(batch, answers, strict=True)]
     except CalwrapError as error:
         if len(batch) == 1:
             return [{"path": str(batch[0]), "error": str(error)}]

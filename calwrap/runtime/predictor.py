@@ -17,6 +17,7 @@ from calwrap.runtime.ports import array_feeds
 from calwrap.runtime.prefetch import prefetched
 from calwrap.runtime.sessions import stacked
 from calwrap.schema.errors import CalwrapError, check_count
+from calwrap.schema.results import ManifestJson, manifest_json
 from calwrap.system.files import PathLike, existing_file
 
 DEFAULT_BATCH = 64
@@ -38,9 +39,9 @@ class Predictor:
         return self._model.manifest.classes
 
     @property
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> ManifestJson:
         """What `calwrap inspect --json` prints."""
-        return self._model.manifest.to_json()
+        return manifest_json(self._model.manifest)
 
     @property
     def provider(self) -> str:

@@ -26,8 +26,7 @@ PROVIDER_OPTIONS: dict[str, dict[str, str]] = {CPU: {}, CUDA: {"use_tf32": "0"}}
 def _onnxruntime() -> Any:
     try:
         import onnxruntime
-
-        onnxruntime.set_default_logger_severity(4)  # its failures reach us as exceptions too
+        from onnxruntime import InferenceSession  # noqa: F401  (a half-removed install imports, and is empty)
     except (ImportError, AttributeError) as error:
         raise CalwrapError(f"ONNX Runtime does not load ({cause(error)}). Run `calwrap doctor`.") from error
     return onnxruntime
@@ -68,7 +67,7 @@ class Session:
         runtime = _onnxruntime()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.log_severity_level = 4
+        options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
         # Idle workers would otherwise spin on the cores that decoding and other sessions need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         wanted = [CUDA, CPU] if device != "cpu" and not cuda_problem() else [CPU]

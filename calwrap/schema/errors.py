@@ -1,10 +1,14 @@
-"""The one error that bad input raises, and the wording that its messages share."""
+"""The error that bad input raises, the warning for a doubtful result, and the wording that messages share."""
 
 from collections.abc import Collection, Iterable
 
 
 class CalwrapError(ValueError):
     """Something that the user can put right. The message says what was found, where, and what to do."""
+
+
+class CalwrapWarning(UserWarning):
+    """The job finished, but its result deserves a second look."""
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -1,50 +1,79 @@
-"""What a file says about itself: JSON under the metadata key `calwrap`."""
+"""What a file says about itself: JSON under the metadata key `calwrap`.
 
-import json
+Keys may be added without a new format number, so one that a later version wrote is passed over.
+"""
+
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, NotRequired, TypedDict, TypeVar
+
+import msgspec
+from msgspec import Meta
 
 from calwrap.schema.errors import CalwrapError, cause, check_format, listing
-from calwrap.schema.manifest_shape import SHAPE, check_shape
+from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 
 FORMAT = 1
 KEY = "calwrap"
-HISTORY_KEY = "calwrap.history"  # the training run's epochs, kept apart because they are long
-INPUT_KINDS = ("image", "tensor", "own", "scores")
+# These two are kept apart from the manifest because they are long.
+HISTORY_KEY = "calwrap.history"  # the training run's epochs
+ROWS_KEY = "calwrap.rows"  # a short hash of each row that was trained or calibrated on
+
+Stored = TypeVar("Stored")
+InputKind = Literal["image", "tensor", "own", "scores"]
+Sketch = Annotated[str, Meta(pattern=r"^([0-9a-f]{16})*\Z")]
 
 
 @dataclass(frozen=True)
 class InputSpec:
-    kind: str  # image: uint8 images. tensor: normalised images. own: the source's inputs. scores: no backbone
+    kind: InputKind  # image: uint8 images. tensor: normalised images. own: the source's inputs. scores: no backbone
     preprocessing: Preprocessing | None = None
     row_by_row: bool = False  # a row's answer would depend on its batch
 
     def __post_init__(self) -> None:
-        if self.kind not in INPUT_KINDS or (self.preprocessing is None) == (self.kind in ("image", "tensor")):
-            raise ValueError(f"the input kind {self.kind!r} is unknown, or does not match its preprocessing")
+        if (self.preprocessing is None) == (self.kind in ("image", "tensor")):
+            raise ValueError(f"the input kind {self.kind!r} does not match its preprocessing")
 
 
-@dataclass(frozen=True)
+class Source(TypedDict):
+    """Where the model came from."""
+
+    kind: str  # checkpoint, module, onnx or scores
+    calwrap: NotRequired[str]  # the version that wrote the file
+    sha256: NotRequired[str]
+    module: NotRequired[str]
+    output: NotRequired[str]
+    scores: NotRequired[str]  # logits, probabilities or log-probabilities
+    arch: NotRequired[str]
+    plugins: NotRequired[list[str]]
+    recipe: NotRequired[str]
+    epochs: NotRequired[int]
+    seed: NotRequired[int]
+
+
+class Guarantee(TypedDict):
+    max_error: Share
+    delta: Share
+    rows: Count
+    tested_rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class DataRecord:
     """The calibration data, described without a path."""
 
     name: str | None  # of a named set
     split: str
-    rows: int
+    rows: Count
     shift: str
     val_share: float | None  # the share that was cut as `val`, if a checkpoint set one
     fingerprints: dict[str, str]  # of each split that was fitted on, and of the data that they were cut from
-    sketch: str = ""  # the smallest row hashes of those splits, in hex: they show a partial overlap
+    sketch: Sketch = ""  # the smallest row hashes of those splits, if they are images
     pixel_mean: list[float] | None = None  # of the images, for `--ood gaussian`
     pixel_std: list[float] | None = None
-    training_sketch: str = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
+    training_sketch: Sketch = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
     columns: list[str] = field(default_factory=list)  # the headings of a CSV of features
-
-    def __post_init__(self) -> None:
-        if any(len(bytes.fromhex(each)) % 8 for each in (self.sketch, self.training_sketch)):
-            raise ValueError("its sketch is malformed")
 
     def check_columns(self, title: str, headings: Sequence[str]) -> None:
         """A model takes features by position, so another order would go wrong unnoticed."""
@@ -55,60 +84,47 @@ class DataRecord:
             )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
-    classes: tuple[str, ...]
+    format: int = 1
+    classes: Annotated[tuple[str, ...], Meta(min_length=2)]
     temperature: float
     correction: str | None
     threshold: float
-    expected_coverage: float
+    expected_coverage: Share
     input: InputSpec
-    source: dict[str, Any]  # where the model came from
+    source: Source
     data: DataRecord
-    calibration: dict[str, Any]  # the figures on the calibration rows
-    novelty_threshold: float | None = None
-    guarantee: dict[str, Any] | None = None
-    set_coverage: float | None = None
-    taps: int = 0
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.expected_coverage <= 1 or not 0 <= self.calibration["calibrated"]["mean_confidence"] <= 1:
-            raise ValueError("a share is out of range")
-        if len(self.classes) < 2 or self.calibration["n"] < 1:
-            raise ValueError("it has too few classes or rows")
-
-    def to_json(self) -> dict[str, Any]:
-        return json.loads(json.dumps({"format": FORMAT} | asdict(self)))
+    calibration: CalibrationFigures
+    novelty_threshold: float | None
+    guarantee: Guarantee | None = None
+    set_coverage: Share | None
+    taps: int
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], what: object) -> "Manifest":
         if KEY not in metadata:
             raise CalwrapError(f"{what} is not a calwrap file. `calwrap wrap` turns an ONNX classifier into one.")
-        stored = _undamaged(what, lambda: dict(json.loads(metadata[KEY])))
-        check_format(what, stored.get("format"), FORMAT)
-        return _undamaged(what, lambda: cls._from_json(stored))
-
-    @classmethod
-    def _from_json(cls, stored: dict[str, Any]) -> "Manifest":
-        check_shape(stored, SHAPE)
-        json.dumps(stored, allow_nan=False)
-        taken = _known(InputSpec, stored["input"])
-        taken["preprocessing"] = taken["preprocessing"] and Preprocessing.from_json(taken["preprocessing"])
-        parts: dict[str, Any] = {
-            "classes": tuple(stored["classes"]),
-            "input": InputSpec(**taken),
-            "data": DataRecord(**_known(DataRecord, stored["data"])),
-        }
-        return cls(**_known(cls, stored) | parts)
+        check_format(what, decoded(metadata[KEY], _Versioned, what).format, FORMAT)
+        return decoded(metadata[KEY], cls, what)
 
 
-def _known(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    """Keys may be added without a new format number, so those from a later version are passed over."""
-    return {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
+@dataclass(frozen=True)
+class FittedRows:
+    """Under ROWS_KEY: the short hashes of each kind of row, in base64. The first files have none."""
+
+    training: bytes = b""  # a checkpoint's, which outlast a recalibration
+    calibration: bytes = b""
 
 
-def _undamaged(what: object, read: Any) -> Any:
+@dataclass(frozen=True)
+class _Versioned:
+    format: object = None
+
+
+def decoded(text: str, kind: type[Stored], what: object) -> Stored:
+    """One entry of a file's metadata, checked against its type."""
     try:
-        return read()
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise CalwrapError(f"{what} has a damaged manifest ({cause(error)}). Export it again.") from error

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from calwrap.schema.errors import CalwrapError, check_choice, check_count
 
@@ -45,15 +44,3 @@ class Preprocessing:
             return self.resize
         to_height, to_width = self.resize
         return max(to_height, height * to_width // width), max(to_width, width * to_height // height)
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
-        (height, width), (to_height, to_width) = stored["size"], stored["resize"]
-        return cls(
-            (height, width),
-            (to_height, to_width),
-            tuple(stored["mean"]),
-            tuple(stored["std"]),
-            stored["interpolation"],
-            bool(stored["stretch"]),
-        )

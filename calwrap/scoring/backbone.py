@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -122,24 +123,30 @@ class Backbone:
         return self._session(names.PIXELS in feeds).run(feeds, 1 if self.input_spec.row_by_row else None)
 
     def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
-        provider = self.provider
-        path = cache.entry_path(
-            self._digest,
-            self.input_spec.preprocessing and asdict(self.input_spec.preprocessing),
-            self.input_spec.row_by_row,
-            hashlib.sha256(rows.hashes.astype("<u8").tobytes() + rows.labels.astype("<i8").tobytes()).hexdigest(),
-            [shift, seed] if shift != CLEAN else None,
-            [provider, PROVIDER_OPTIONS[CUDA] if provider == CUDA else None],
-        )
-        entry = cache.read_entry(path, len(rows))
+        """Labels play no part, and neither does the order of clean rows, which moving one to another class changes."""
+        path = self._entry_path(np.sort(rows.hashes) if shift == CLEAN else rows.hashes, None, shift, seed)
+        entry = cache.read_in_order(path, rows.hashes)
+        # The first entries were named for their labels too, with 0 for a row that has none.
+        entry = entry or cache.read_entry(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), len(rows))
         cached = all(ranks.gather(entry is not None))
         if entry is None or not cached:
             if self.takes_pixels(rows):
                 rows.check_images()
             batches = progress(self._outputs(rows, shift, seed), title, -(-len(rows) // self.batch_size))
-            entry = cache.write_entry(path, len(rows), batches)
+            entry = cache.write_entry(path, rows.hashes, batches)
         logits, *taps = (entry[_column(output.name)] for output in self.model.graph.output)
         return Scores(logits, taps, cached)
+
+    def _entry_path(self, hashes: np.ndarray, labels: np.ndarray | None, shift: str, seed: int) -> Path:
+        content = hashes.astype("<u8").tobytes() + (b"" if labels is None else labels.astype("<i8").tobytes())
+        return cache.entry_path(
+            self._digest,
+            self.input_spec.preprocessing and asdict(self.input_spec.preprocessing),
+            self.input_spec.row_by_row,
+            hashlib.sha256(content).hexdigest(),
+            [shift, seed] if shift != CLEAN else None,
+            [self.provider, PROVIDER_OPTIONS[CUDA] if self.provider == CUDA else None],
+        )
 
     def _outputs(self, rows: Rows, shift: str, seed: int) -> Iterator[dict[str, np.ndarray]]:
         def prepare(batch: tuple[int, Rows]) -> dict[str, np.ndarray]:

@@ -12,12 +12,15 @@ from typing import Any
 import h5py
 import numpy as np
 
+from calwrap.data.sources import Columns
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.scoring.pruning import limit_gb, prune
 from calwrap.system.files import cache_home, replacing
 
 FORMAT = 1
 CHUNK_CELLS = 2**16
+HASHES = "hashes"  # the column that says which row is which
+REORDERED_BYTES = 2**30  # an entry in another order is read into memory, so a larger one is computed again
 
 
 class _Shield(io.FileIO):
@@ -47,7 +50,7 @@ def entry_path(*parts: object) -> Path:
     return cache_home() / f"{key[:40]}.h5"
 
 
-def read_entry(path: Path, rows: int) -> h5py.File | None:
+def read_entry(path: Path, rows: int) -> Columns | None:
     """The open entry, or None if it is missing or damaged. Reading it through checks every checksum."""
     try:
         file = h5py.File(path, "r", locking=False)
@@ -69,17 +72,33 @@ def read_entry(path: Path, rows: int) -> h5py.File | None:
     return None
 
 
-def write_entry(path: Path, rows: int, batches: Iterable[Mapping[str, np.ndarray]]) -> h5py.File:
+def read_in_order(path: Path, hashes: np.ndarray) -> Columns | None:
+    """The entry, with its rows in the order of these hashes."""
+    entry = read_entry(path, len(hashes))
+    if entry is None or np.array_equal(stored := entry[HASHES][:, 0], hashes):
+        return entry
+    if sum(column.nbytes for column in entry.values()) > REORDERED_BYTES:
+        return None
+    ascending = np.argsort(stored)
+    order = ascending[np.searchsorted(stored[ascending], hashes)]
+    return {name: column[:][order] for name, column in entry.items()}
+
+
+def write_entry(path: Path, hashes: np.ndarray, batches: Iterable[Mapping[str, np.ndarray]]) -> Columns:
     """Write batches of [n, width] columns, and return the entry open for reading."""
     limit = limit_gb()
     try:
-        with replacing(path) as scratch:
-            with _Shield(scratch, "w+") as raw, h5py.File(raw, "w", libver="v110") as file:
-                _fill(file, rows, itertools.takewhile(lambda _: not raw.failure, batches))
-            if raw.failure:
-                raise raw.failure
-            # Opened before it is published, so that another process cannot prune it in between.
-            entry = h5py.File(scratch, "r", locking=False)
+        try:
+            with replacing(path) as scratch:  # closed before it is renamed, as Windows demands
+                with _Shield(scratch, "w+") as raw, h5py.File(raw, "w", libver="v110") as file:
+                    _fill(file, hashes, itertools.takewhile(lambda _: not raw.failure, batches))
+                if raw.failure:
+                    raise raw.failure
+        except PermissionError:  # nor does it replace an entry that another process has written and holds open
+            if (theirs := read_in_order(path, hashes)) is None:
+                raise
+            return theirs
+        entry = h5py.File(path, "r", locking=False)
         prune(limit)
         return entry
     except OSError as error:
@@ -89,15 +108,16 @@ def write_entry(path: Path, rows: int, batches: Iterable[Mapping[str, np.ndarray
         ) from error
 
 
-def _fill(file: h5py.File, rows: int, batches: Iterable[Mapping[str, np.ndarray]]) -> None:
+def _fill(file: h5py.File, hashes: np.ndarray, batches: Iterable[Mapping[str, np.ndarray]]) -> None:
     columns: dict[str, h5py.Dataset] = {}
-    done = 0
+    rows, done = len(hashes), 0
     for batch in batches:
-        for name, values in batch.items():
-            count, width = values.shape
+        count = len(next(iter(batch.values())))
+        for name, values in {**batch, HASHES: hashes[done : done + count, None]}.items():
             if name not in columns:
+                width = values.shape[1]
                 chunks = min(rows, max(1, CHUNK_CELLS // width)), width
-                columns[name] = file.create_dataset(name, (rows, width), "f4", chunks=chunks, fletcher32=True)
+                columns[name] = file.create_dataset(name, (rows, width), values.dtype, chunks=chunks, fletcher32=True)
             columns[name][done : done + count] = values
         done += count
     file.attrs.update(format=FORMAT, columns=json.dumps(list(columns)))

@@ -1,30 +1,31 @@
 """Run a head in ONNX Runtime over cached scores, and keep a few numbers for each row."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
 
+from calwrap.data.rows import NO_LABEL
 from calwrap.graph import names
 from calwrap.graph.assembly import with_calibrated_scores
-from calwrap.metrics.row_scores import RowScores, mean
+from calwrap.metrics.row_scores import RowScores, mean, share
 from calwrap.runtime.sessions import Session
+from calwrap.schema.figures import Abstentions, Figures
 from calwrap.scoring.backbone import Scores
 
 BLOCK_CELLS = 2**19
-INVALID = names.REASONS.index("invalid")
 
 
 @dataclass(frozen=True)
 class Outcomes:
     labels: np.ndarray  # the true ones
-    predicted: np.ndarray
+    decision: np.ndarray  # the class that an answer names: the file's `decision`, or else its `label`
+    decision_probability: np.ndarray  # what thresholds apply to
     reason: np.ndarray
     novelty: np.ndarray
     own_probability: np.ndarray  # of the true class; 1 in an invalid row, whose set holds every class
-    raw: RowScores
-    calibrated: RowScores  # its confidence is the graph's own output
+    raw: RowScores  # of `label`
+    calibrated: RowScores  # of `label`; its confidence is the graph's own output
     set_size: np.ndarray | None = None
     set_covers: np.ndarray | None = None
 
@@ -32,21 +33,32 @@ class Outcomes:
     def answered(self) -> np.ndarray:
         return self.reason == 0
 
+    @property
+    def wrong(self) -> np.ndarray:
+        """Whether a row's answer would be a mistake. Every promise, and every error among answers, counts this."""
+        return (self.decision != self.labels) | (self.reason == names.INVALID)
+
     def __getitem__(self, rows: np.ndarray) -> "Outcomes":
         return Outcomes(**{name: column[rows] for name, column in vars(self).items() if column is not None})
 
-    def abstentions(self) -> dict[str, Any]:
-        """The figures that need no labels."""
-        refused = {reason: mean(self.reason == code) for code, reason in enumerate(names.REASONS) if reason}
-        sets = {} if self.set_size is None else {"set_size": mean(self.set_size)}
-        return {"coverage": mean(self.answered), "refused": refused} | sets
+    def abstentions(self) -> Abstentions:
+        refused = {reason: share(self.reason == code) for code, reason in enumerate(names.REASONS) if reason}
+        figures = Abstentions(coverage=share(self.answered), refused=refused)
+        if self.set_size is not None:
+            figures["set_size"] = share(self.set_size)
+        return figures
 
-    def figures(self, bins: int) -> dict[str, Any]:
-        wrong = ~self.calibrated.correct
-        errors = {"selective_error": mean(wrong[self.answered]), "wrong_and_answered": mean(wrong & self.answered)}
-        sets = {} if self.set_covers is None else {"set_coverage": mean(self.set_covers)}
-        stages = {"raw": self.raw.metrics(bins), "calibrated": self.calibrated.metrics(bins)}
-        return self.abstentions() | errors | sets | stages
+    def figures(self, bins: int) -> Figures:
+        figures: Figures = {
+            **self.abstentions(),
+            "selective_error": mean(self.wrong[self.answered]),
+            "wrong_and_answered": share(self.wrong & self.answered),
+            "raw": self.raw.metrics(bins),
+            "calibrated": self.calibrated.metrics(bins),
+        }
+        if self.set_covers is not None:
+            figures["set_coverage"] = share(self.set_covers)
+        return figures
 
 
 def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outcomes:
@@ -62,16 +74,19 @@ def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outco
                 if name not in whole:
                     whole[name] = np.empty(len(labels), values.dtype)
                 whole[name][rows] = values
+    for column in raw["brier"], raw["nll"], calibrated["brier"], calibrated["nll"]:
+        column[labels == NO_LABEL] = np.nan
     return Outcomes(labels, raw=RowScores(**raw), calibrated=RowScores(**calibrated), **kept)
 
 
 def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
     """The fields of Outcomes, of its raw scores and of its calibrated ones."""
-    invalid, own = out["reason"] == INVALID, (np.arange(len(truth)), truth)
-    row = {"predicted": out["label"], "reason": out["reason"], "novelty": out["novelty"]}
-    row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][own])
+    invalid, rows, decision = out["reason"] == names.INVALID, np.arange(len(truth)), out.get("decision", out["label"])
+    row = {"decision": decision, "reason": out["reason"], "novelty": out["novelty"]}
+    row["decision_probability"] = np.where(invalid, np.float32(0), out["probabilities"][rows, decision])
+    row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][rows, truth])
     if "prediction_set" in out:
-        row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][own]}
+        row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][rows, truth]}
     raw = RowScores.from_logits(out["logits"], truth)
     out[names.CALIBRATED][invalid] = np.nan
     proper = RowScores.from_logits(out[names.CALIBRATED], truth)

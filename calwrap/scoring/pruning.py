@@ -5,7 +5,7 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from calwrap.schema.errors import CalwrapError
 from calwrap.system.files import cache_home
@@ -14,6 +14,14 @@ LIMIT_VARIABLE, DEFAULT_GB = "CALWRAP_CACHE_GB", 10.0
 ENTRY = re.compile(r"[0-9a-f]{40}\.(h5|graph)")
 UNFINISHED = re.compile(rf"\.{ENTRY.pattern}\.[0-9a-f]{{8}}\.tmp")
 ABANDONED_SECONDS = 3600  # an unfinished entry that has not grown for this long belongs to a killed run
+
+
+class CacheUsage(TypedDict):
+    format: int
+    path: str
+    entries: int
+    bytes: int
+    limit_gb: float
 
 
 def limit_gb() -> float:
@@ -50,7 +58,7 @@ def prune(gigabytes: float) -> int:
     return len(doomed)
 
 
-def usage() -> dict[str, Any]:
+def usage() -> CacheUsage:
     entries = _files(ENTRY)
     size = sum(size for _, size, _ in entries + _files(UNFINISHED))
     return {"format": 1, "path": str(cache_home()), "entries": len(entries), "bytes": size, "limit_gb": limit_gb()}

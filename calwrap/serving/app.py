@@ -16,6 +16,7 @@ from calwrap import __version__
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictions import records
 from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.results import manifest_json
 from calwrap.serving import protocol
 from calwrap.serving.admission import Admission
 from calwrap.serving.batching import Batcher
@@ -123,7 +124,9 @@ class Service:
         return as_json({"name": self._name(request), "ready": True})
 
     async def manifests(self, request: Request) -> Response:
-        return as_json({"format": 1, "models": {name: model.manifest.to_json() for name, model in self.models.items()}})
+        return as_json(
+            {"format": 1, "models": {name: manifest_json(model.manifest) for name, model in self.models.items()}}
+        )
 
     async def metrics(self, request: Request) -> Response:
         return Response(generate_latest(self.monitor.registry), headers={"content-type": CONTENT_TYPE_LATEST})

@@ -18,6 +18,7 @@ LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_ROW_VALUES = 2**14  # along any axis of an input that is not an image: attention's cost is its square
 JSON_KINDS: dict[type, str] = {dict: "object", list: "list", str: "string"}
 JSON_VALUES: dict[str, set[type]] = {"f": {int, float}, "b": {bool}, "O": {str}}
+JsonObject = dict[str, Any]  # as a client sent it, or as the protocol spells it
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def datatype(dtype: np.dtype) -> str:
     return {"b": "BOOL", "O": "BYTES"}.get(dtype.kind) or f"{words[dtype.kind]}{8 * dtype.itemsize}"
 
 
-def described(ports: Sequence[Port]) -> list[dict[str, Any]]:
+def described(ports: Sequence[Port]) -> list[JsonObject]:
     return [
         {"name": each.name, "datatype": datatype(each.dtype), "shape": [size or -1 for size in each.shape]}
         for each in ports
@@ -88,7 +89,7 @@ def write_response(model: str, request: InferRequest, outputs: Arrays) -> tuple[
     tensors, tail = [], []
     for name, binary in request.outputs.items():
         values = outputs[name]
-        tensor: dict[str, Any] = {"name": name, "datatype": datatype(values.dtype), "shape": values.shape}
+        tensor: JsonObject = {"name": name, "datatype": datatype(values.dtype), "shape": values.shape}
         if binary:
             tail.append(values.tobytes())
             tensor["parameters"] = {"binary_data_size": values.nbytes}
@@ -116,11 +117,11 @@ def _typed(value: Any, kind: type, what: str) -> Any:
     return value
 
 
-def _parameters(holder: dict[str, Any]) -> dict[str, Any]:
+def _parameters(holder: JsonObject) -> JsonObject:
     return _typed(holder.get("parameters") or {}, dict, '"parameters"')
 
 
-def _by_name(tensors: Any, ports: Sequence[Port], role: str) -> dict[str, dict[str, Any]]:
+def _by_name(tensors: Any, ports: Sequence[Port], role: str) -> dict[str, JsonObject]:
     known, found = [port.name for port in ports], {}
     for tensor in _typed(tensors, list, f'"{role}s"'):
         name = _typed(tensor, dict, f"Each {role}").get("name")
@@ -132,7 +133,7 @@ def _by_name(tensors: Any, ports: Sequence[Port], role: str) -> dict[str, dict[s
     return found
 
 
-def _shape(tensor: dict[str, Any], port: Port, limits: Limits, images: bool) -> list[int]:
+def _shape(tensor: JsonObject, port: Port, limits: Limits, images: bool) -> list[int]:
     shape = _typed(tensor.get("shape"), list, f'The shape of "{port.name}"')
     sized = 0 < len(shape) <= 8 and all(type(size) is int and 0 < size < 2**31 for size in shape)
     if not sized or not port.fits(shape) or tensor.get("datatype") != datatype(port.dtype):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from calwrap.formatting.spreadsheets import csv_text
 from calwrap.report.comparison import Group, Result, groups
@@ -24,14 +24,30 @@ COLUMNS = (
     "seeds",
     *(key + end for key in KEYS for end in ("", "_std")),
 )
+SummaryRow = dict[str, str | float | None]  # by COLUMNS
 
 
-def write_outputs(
-    name: str, results: Sequence[Result], failed: dict[str, str], total: int, out: Path
-) -> dict[str, Any]:
+class StudyResult(TypedDict):
+    format: int
+    name: str
+    runs: int
+    finished: int
+    failed: dict[str, str]
+    summary: list[SummaryRow]
+    path: NotRequired[str]
+
+
+def write_outputs(name: str, results: Sequence[Result], failed: dict[str, str], total: int, out: Path) -> StudyResult:
     grouped = groups(results)
     rows = [row for group in grouped for row in _rows(group)]
-    document = {"format": 1, "name": name, "runs": total, "finished": len(results), "failed": failed, "summary": rows}
+    document: StudyResult = {
+        "format": 1,
+        "name": name,
+        "runs": total,
+        "finished": len(results),
+        "failed": failed,
+        "summary": rows,
+    }
     status = f"{len(results)} of {total} runs have finished." + (
         f" These failed: {', '.join(failed)}." if failed else ""
     )
@@ -46,7 +62,7 @@ def write_outputs(
     return document
 
 
-def _rows(group: Group) -> list[dict[str, Any]]:
+def _rows(group: Group) -> list[SummaryRow]:
     settings, rows = group.first["settings"], []
     cells = [(level, stage) for level in group.levels for stage in group.stages()]
     cells += [(name, stage) for name in group.foreign for stage in ("raw", "shipped")]

@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from calwrap.api.train import check_settings
 from calwrap.data.foreign import GAUSSIAN
 from calwrap.data.loading import is_named
 from calwrap.data.shifts import CLEAN, shift_level
@@ -21,6 +20,7 @@ from calwrap.plugin.specs import choose, short_spec, spec_of
 from calwrap.schema.errors import CalwrapError, cause, check_choice, check_count, check_format, listing
 from calwrap.system.files import existing_file
 from calwrap.training.checkpoint import Settings
+from calwrap.training.loop import check_settings
 from calwrap.training.recipes import RECIPES
 
 FORMAT = 1
@@ -38,6 +38,7 @@ SINGLES = {
     "bins": int,
 }
 KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+Table = dict[str, Any]  # of TOML, whose keys are the user's
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Run:
 
     @property
     def id(self) -> str:
+        return f"{self.training_id}-{hashlib.sha256(json.dumps(asdict(self.scoring)).encode()).hexdigest()[:6]}"
+
+    @property
+    def training_id(self) -> str:
+        """Runs that share this differ only in how they are scored. It was the first studies' whole id."""
         chosen = {name: value for name, value in asdict(self.settings).items() if value is not None}
         digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:8]
         words = f"{Path(self.settings.data).name} {self.settings.arch} {self.label}"
@@ -71,7 +77,7 @@ class Plan:
         return data if is_named(data) or data == GAUSSIAN else str(self.folder / Path(data).expanduser())
 
 
-def read_plan(path: Path, extra_plugins: Sequence[str] = (), overrides: dict[str, Any] | None = None) -> Plan:
+def read_plan(path: Path, extra_plugins: Sequence[str] = (), overrides: Table | None = None) -> Plan:
     if existing_file(path).stat().st_size > MAX_BYTES:
         raise CalwrapError(f"{path} is over the limit of 1 MB for a study file.")
     try:
@@ -96,7 +102,7 @@ def read_plan(path: Path, extra_plugins: Sequence[str] = (), overrides: dict[str
     return Plan(name, path.parent, list(runs.values()))
 
 
-def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+def _lowered(table: Table) -> Table:
     """Keys are the command's own words; `Batch-Size` and `seeds` mean what they seem to."""
     spelled = {key: key.lower().replace("-", "_") for key in table}
     keys = {key: word[:-1] if word in ("plugins", "seeds", "shifts") else word for key, word in spelled.items()}
@@ -105,7 +111,7 @@ def _lowered(table: dict[str, Any]) -> dict[str, Any]:
     return {keys[key]: value for key, value in table.items()}
 
 
-def _checked(given: dict[str, Any]) -> dict[str, Any]:
+def _checked(given: Table) -> Table:
     kinds, keys = AXES | LISTS | SINGLES, {}
     for key, value in given.items():
         if key not in kinds:
@@ -121,7 +127,7 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _expand(keys: dict[str, Any], room: int, registry: Registry) -> list[Run]:
+def _expand(keys: Table, room: int, registry: Registry) -> list[Run]:
     axes = [keys.get(key, [getattr(Settings, key)]) for key in AXES]
     if math.prod(map(len, axes)) > room:
         raise CalwrapError(f"the study has over {MAX_RUNS:,} runs.")

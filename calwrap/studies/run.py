@@ -2,22 +2,25 @@
 
 import inspect
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from calwrap.api.export import export
-from calwrap.api.train import train
-from calwrap.calibration.correction import Scaling
+from calwrap.api.train import side_file, train
+from calwrap.calibration.correction import ScoreMap
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.temperature import fit_temperature, grid_temperature
 from calwrap.data.shifts import CLEAN
 from calwrap.evaluation.harness import Evaluation, run_evaluation
-from calwrap.graph.head import Head, build_head
+from calwrap.graph.head.scaling import Scaling
+from calwrap.graph.head.stages import Head
 from calwrap.plugin.discovery import discover
-from calwrap.report.comparison import SHIFTED_SETS
+from calwrap.report.comparison import SHIFTED_SETS, Result
 from calwrap.report.details import with_details
 from calwrap.schema.errors import check_format
+from calwrap.schema.figures import Metrics
 from calwrap.scoring.outcomes import run_head
 from calwrap.studies.plan import Plan, Run
 from calwrap.system.files import sha256, write_atomically
@@ -26,7 +29,17 @@ FORMAT = 1
 RESULT = "result.json"
 
 
-def stored_result(run: Run, folder: Path) -> dict[str, Any] | None:
+class Baseline(TypedDict):
+    temperature: float
+    sets: dict[str, Metrics]
+
+
+def run_folder(run: Run, runs: Path) -> Path:
+    """Where the run's result is, or will be."""
+    return runs / (run.training_id if stored_result(run, runs / run.training_id) else run.id)
+
+
+def stored_result(run: Run, folder: Path) -> Result | None:
     """The run's result, if it has finished and was scored as the study now asks."""
     try:
         result = json.loads((folder / RESULT).read_bytes())
@@ -48,8 +61,9 @@ def plugin_code(run: Run) -> dict[str, str]:
 
 def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> None:
     data, checkpoint, model = plan.located(run.settings.data), folder / "model.pt", folder / "model.onnx"
-    common: dict[str, Any] = {"device": device, "download": download, "data": data}
-    train(**asdict(run.settings) | common, resume=True, out=checkpoint)
+    common: Mapping[str, Any] = {"device": device, "download": download, "data": data}
+    _borrow_checkpoint(run, checkpoint)
+    train(**{**asdict(run.settings), **common}, resume=True, out=checkpoint)
     export(checkpoint, device=device, out=model)
     foreign = {plan.located(name): name for name in run.scoring.ood}
     tested = run_evaluation(model, shift=run.scoring.shift, ood=list(foreign), bins=run.scoring.bins, **common)
@@ -68,7 +82,15 @@ def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> 
     write_atomically(folder / RESULT, json.dumps(result, allow_nan=False))
 
 
-def _baselines(model: Path, tested: Evaluation, common: dict[str, Any]) -> dict[str, Any]:
+def _borrow_checkpoint(run: Run, checkpoint: Path) -> None:
+    """Scoring a run in another way does not train it again."""
+    for own in checkpoint, side_file(checkpoint):
+        twin = next(checkpoint.parents[1].glob(f"{run.training_id}*/{own.name}"), None)
+        if twin and not checkpoint.exists() and not side_file(checkpoint).exists():
+            write_atomically(own, twin.read_bytes())
+
+
+def _baselines(model: Path, tested: Evaluation, common: Mapping[str, Any]) -> dict[str, Baseline]:
     """Plain temperatures, as `export --correction none` fits them, scored over the same cached logits."""
     shifted = next((tested.sets[name].shift for name in SHIFTED_SETS if name in tested.sets), None)
     validation = run_evaluation(model, split="val", shift=[CLEAN, shifted or CLEAN], **common).sets
@@ -77,9 +99,9 @@ def _baselines(model: Path, tested: Evaluation, common: dict[str, Any]) -> dict[
     if shifted:  # a WILDS validation split is shifted as it comes
         temperatures["grid_shifted"] = grid_temperature(logits[shifted])
         temperatures["temperature_shifted"] = fit_temperature(logits[shifted])
-    baselines = {}
+    baselines: dict[str, Baseline] = {}
     for stage, temperature in temperatures.items():
-        head = build_head(Head(logits[CLEAN].classes, Scaling(temperature)))
+        head = Head(logits[CLEAN].classes, Scaling(ScoreMap(temperature))).build()
         own = {name: each for name, each in tested.sets.items() if not each.foreign}
         outcomes = {name: run_head(head, each.scores, each.rows.labels) for name, each in own.items()}
         sets = {name: each.calibrated.metrics(tested.bins) for name, each in outcomes.items()}

@@ -7,9 +7,9 @@ from typing import Any
 
 from calwrap.runtime.sessions import check_device
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.studies.outputs import write_outputs
+from calwrap.studies.outputs import StudyResult, write_outputs
 from calwrap.studies.plan import read_plan
-from calwrap.studies.run import perform, plugin_code, stored_result
+from calwrap.studies.run import perform, plugin_code, run_folder, stored_result
 from calwrap.system import ranks
 from calwrap.system.files import write_atomically
 from calwrap.system.notices import note, warn
@@ -26,14 +26,14 @@ def study(
     device: str = "auto",
     download: bool = False,
     **overrides: Any,
-) -> dict[str, Any]:
+) -> StudyResult:
     """Returns what results.json holds, and the folder that it is in."""
     plan, out = read_plan(file, plugin, overrides), out or Path(f"{file.stem}-results")
     found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise CalwrapError(f'--shard must be this machine\'s number and how many there are, as in 1/4, not "{shard}".')
     check_device(device)
-    folders = {run: out / "runs" / run.id for run in plan.runs}
+    folders = {run: run_folder(run, out / "runs") for run in plan.runs}
     mine = plan.runs[int(found[1]) - 1 :: int(found[2])][ranks.rank() :: ranks.count()]
     for number, run in enumerate(mine, 1):
         if stored := stored_result(run, folders[run]):
@@ -43,8 +43,7 @@ def study(
         note(f"Run {number} of {len(mine)}: {run.id}")
         (folders[run] / ERROR).unlink(missing_ok=True)
         try:
-            with ranks.alone():
-                perform(run, plan, folders[run], device, download)
+            perform(run, plan, folders[run], device, download)
         except Exception as error:  # whatever stops one run, the others still deserve their turn
             message = str(error) if isinstance(error, CalwrapError) else f"{type(error).__name__}: {cause(error)}"
             warn(f"{run.id} failed: {message}")

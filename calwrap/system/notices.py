@@ -6,12 +6,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from calwrap.schema.errors import CalwrapWarning
+
 Item = TypeVar("Item")
 LOG = logging.getLogger("calwrap")
-
-
-class CalwrapWarning(UserWarning):
-    """The job finished, but its result deserves a second look."""
 
 
 def note(message: str) -> None:

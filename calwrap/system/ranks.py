@@ -1,4 +1,4 @@
-"""Processes started together by torchrun. Without it there is one rank, and torch is never imported."""
+"""Processes started together by torchrun. Unless asked to share its work, a process is one rank, with no torch."""
 
 import datetime
 import os
@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-_ALONE = ContextVar("alone", default=False)
+_SHARING = ContextVar("sharing", default=False)
 PATIENCE = datetime.timedelta(days=7)  # a rank may wait for another's whole share of a study
 
 
 def count() -> int:
-    return 1 if _ALONE.get() or "RANK" not in os.environ else int(os.environ.get("WORLD_SIZE", 1))
+    return int(os.environ.get("WORLD_SIZE", 1)) if _SHARING.get() and "RANK" in os.environ else 1
 
 
 def rank() -> int:
@@ -25,13 +25,13 @@ def is_leader() -> bool:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
-    """Inside, this process works as if there were no others."""
-    token = _ALONE.set(True)
+def sharing(shared: bool) -> Iterator[None]:
+    """Inside, this process works with the ranks that its environment names, or as if there were none."""
+    token = _SHARING.set(shared)
     try:
         yield
     finally:
-        _ALONE.reset(token)
+        _SHARING.reset(token)
 
 
 def joined() -> Any:

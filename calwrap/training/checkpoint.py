@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from calwrap.schema.errors import CalwrapError, cause, check_format
+from calwrap.schema.figures import Epoch
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.system.files import existing_file, write_atomically
 from calwrap.training.architectures import Architecture, build
@@ -40,8 +42,8 @@ class Checkpoint:
     preprocessing: Preprocessing
     classes: tuple[str, ...]
     val_share: float
-    fingerprints: dict[str, str]  # of the train and val splits
-    history: list[dict[str, Any]]  # one entry for each finished epoch
+    fingerprints: dict[str, str]  # of the train and val splits, and the record of the training rows
+    history: list[Epoch]
     weights: dict[str, torch.Tensor]
     trainer: dict[str, Any]  # the optimiser and the random generators
 
@@ -69,7 +71,7 @@ class Checkpoint:
             parts: dict[str, Any] = {
                 "settings": Settings(**stored["settings"]),
                 "architecture": Architecture(**stored["architecture"]),
-                "preprocessing": Preprocessing.from_json(stored["preprocessing"]),
+                "preprocessing": msgspec.convert(stored["preprocessing"], Preprocessing),
             }
             return cls(**stored | parts)
         except (KeyError, TypeError, ValueError) as error:

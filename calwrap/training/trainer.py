@@ -11,6 +11,7 @@ from torch import nn
 from calwrap.metrics.row_scores import RowScores, mean
 from calwrap.plugin.contract import Context
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.figures import EpochMetrics
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.system import ranks
 from calwrap.system.notices import progress
@@ -95,7 +96,8 @@ class Trainer:
         (group,) = self.optimizer.param_groups
         group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], torch.Tensor) else lr
 
-    def train_epoch(self, feed: Feed, epoch: int) -> dict[str, float]:
+    def train_epoch(self, feed: Feed, epoch: int) -> tuple[float, float]:
+        """Returns the mean loss and the training accuracy."""
         self.network.train()
         plan = feed.shuffled(self.recipe.batch_size, self.seed, epoch)
         if ranks.count() > 1:  # each takes its share of every batch, with randomness of its own
@@ -120,10 +122,10 @@ class Trainer:
                 "and no model was replaced. Lower --lr, or check the plugin and its parameters."
             )
         loss, accuracy = (totals / len(feed)).tolist()
-        return {"loss": loss, "train_accuracy": accuracy}
+        return loss, accuracy
 
     @torch.no_grad()
-    def score(self, feed: Feed) -> dict[str, Any]:
+    def score(self, feed: Feed) -> EpochMetrics:
         """The uncalibrated metrics, the mean L2 norm of the logits, and the reliability bins."""
         self.network.eval()
         parts, norms = [], []
@@ -132,8 +134,8 @@ class Trainer:
             parts.append(RowScores.from_logits(logits, labels.cpu().numpy()))
             norms.append(np.linalg.norm(logits, axis=1))
         scores, bins = RowScores.joined(parts), self.recipe.bins
-        extra = {"logit_norm": mean(np.concatenate(norms)), "bins": scores.reliability(bins).to_json()}
-        return scores.metrics(bins) | extra
+        norm = mean(np.concatenate(norms))
+        return {**scores.metrics(bins), "logit_norm": norm, "bins": scores.reliability(bins).to_json()}
 
     def state(self) -> dict[str, Any]:
         """What resuming needs beside the weights."""

@@ -1,6 +1,7 @@
 """The gate, the adaptive temperature, the guarantee and prediction sets, as they behave in the written file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,15 @@ from scipy.special import softmax
 from scipy.stats import binom
 
 import calwrap
-from calwrap.calibration.correction import Scaling
-from calwrap.calibration.mahalanobis import Heat, fit_gaussians, standardise
-from calwrap.fitting import stages as fitting
+from calwrap.calibration.correction import ScoreMap
+from calwrap.calibration.mahalanobis import fit_gaussians
+from calwrap.fitting import fit_decision, fit_scaling
 from calwrap.graph import names
-from calwrap.graph.head import Head, build_head
+from calwrap.graph.head.adaptive import AdaptiveTemperature
+from calwrap.graph.head.decision import Decision
+from calwrap.graph.head.novelty import Novelty
+from calwrap.graph.head.scaling import Scaling
+from calwrap.graph.head.stages import Head
 from calwrap.graph.model_file import CalibratedFile
 from tests.graphs import IMAGE_OPTIONS, STD, cnn, pictures, planes
 from tests.samples import miscalibrated, run_onnx
@@ -29,7 +34,7 @@ def wrapped(rows=3000, **options):
     return calwrap.wrap("source.onnx", data=pictures(rows), out="m.onnx", **IMAGE_OPTIONS | options)["model"]
 
 
-@pytest.mark.parametrize("scaling", [Scaling(1.5), Scaling(1.5, "matrix", -np.eye(3), np.arange(3.0))])
+@pytest.mark.parametrize("scaling", [ScoreMap(1.5), ScoreMap(1.5, "matrix", -np.eye(3), np.arange(3.0))])
 def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     random, labels = np.random.default_rng(0), np.arange(600) % 3
     taps = [random.gamma(2, size=(600, 6)), random.normal(2 + np.eye(3, 8)[labels], 0.3)]
@@ -46,11 +51,12 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     z = (logs - logs[300:600].mean(0)) / logs[300:600].std(0)
 
     familiar = [tap[:300] for tap in taps]
-    novelty = standardise(fit_gaussians(familiar, labels[:300], 3), logs[300:600], Heat.fit(familiar, error=0.1))
+    novelty = replace(Novelty.standardised(fit_gaussians(familiar, labels[:300], 3), logs[300:600]), threshold=2.0)
+    adaptive = AdaptiveTemperature.fit(familiar, 0.1, may_reorder=scaling.weights is not None)
     logits = random.normal(0, 3, (700, 3)).astype(np.float32)
     taps[0][-1, 0] = np.nan
     feeds = {names.LOGITS: logits, names.TAP + "0": taps[0], names.TAP + "1": taps[1]}
-    out = run_onnx(build_head(Head(3, scaling, 0.6, novelty, 2.0)), **feeds)
+    out = run_onnx(Head(3, Scaling(scaling), novelty, adaptive, Decision(0.6)).build(), **feeds)
     votes = np.where(z > 3, 4 * z - 9, z).sum(1)
     np.testing.assert_allclose(out["novelty"][:-1], (votes / z[300:600].sum(1).std())[:-1], atol=1e-3)
     length = np.linalg.norm(taps[1], axis=1, keepdims=True)
@@ -98,7 +104,7 @@ def test_adaptive_is_the_scalar_on_familiar_rows_and_less_sure_on_others():
 
 def test_the_certified_rule_is_the_one_in_the_file_and_is_tested_on_untouched_rows(monkeypatch):
     seen = {}
-    for name in "certify", "fit_temperature":
+    for fitting, name in (fit_decision, "certify"), (fit_scaling, "fit_temperature"):
         real = getattr(fitting, name)
         monkeypatch.setattr(fitting, name, lambda *given, name=name, real=real: real(*seen.setdefault(name, given)))
     manifest = wrapped(max_error=0.15, delta=0.1, temperature="adaptive")

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import calwrap
 from calwrap.graph.builder import tensor
-from calwrap.system.notices import CalwrapWarning
+from calwrap.schema.errors import CalwrapWarning
 from tests.graphs import IMAGE_OPTIONS, cnn, looped, passthrough, pictures, planes, text_model
 from tests.samples import miscalibrated, run_onnx, write_folders
 

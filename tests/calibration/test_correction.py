@@ -3,7 +3,7 @@ import pytest
 from scipy.special import log_softmax
 
 from calwrap import metrics
-from calwrap.calibration.correction import Scaling, correct
+from calwrap.calibration.correction import ScoreMap, correct
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.temperature import fit_temperature
 from tests.samples import miscalibrated
@@ -15,7 +15,7 @@ def fitted_and_held_out_ece(logits, labels):
     rows = Logits.of(logits[:half], labels[:half])
     temperature = fit_temperature(rows)
     scaling, right = correct(rows, temperature), logits[half:].argmax(1) == labels[half:]
-    return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (Scaling(temperature), scaling))
+    return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (ScoreMap(temperature), scaling))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from calwrap.calibration.guarantee import Part, certify, set_cutoff
+from calwrap.calibration.guarantee import JudgedRows, certify, set_cutoff
 from calwrap.calibration.threshold import gate_threshold
 from calwrap.schema.errors import CalwrapError
 
@@ -23,7 +23,9 @@ def test_the_error_exceeds_the_limit_in_at_most_delta_of_sets(shape):
         level = random.integers(0, 12, 1500)
         columns = LEVELS[level], random.random(1500) < errors[level], random.random(1500) > 0.02
         try:
-            threshold = certify(Part(*(c[:300] for c in columns)), Part(*(c[300:] for c in columns)), 0.1, 0.1)
+            threshold = certify(
+                JudgedRows(*(c[:300] for c in columns)), JudgedRows(*(c[300:] for c in columns)), 0.1, 0.1
+            )
         except CalwrapError:
             continue
         written += 1
@@ -33,7 +35,7 @@ def test_the_error_exceeds_the_limit_in_at_most_delta_of_sets(shape):
 
 
 def test_a_model_that_is_good_enough_everywhere_answers_everything():
-    part = Part(np.linspace(0.5, 1, 500, dtype=np.float32), np.zeros(500, bool), np.ones(500, bool))
+    part = JudgedRows(np.linspace(0.5, 1, 500, dtype=np.float32), np.zeros(500, bool), np.ones(500, bool))
     assert certify(part, part, 0.05, 0.05) == 0
 
 

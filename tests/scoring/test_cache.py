@@ -62,7 +62,7 @@ def test_a_damaged_entry_is_recomputed(exported, empty_cache, damage):
     assert scored(exported) == (True, expected)
 
 
-@pytest.mark.parametrize("changed", ["weights", "images", "labels", "preprocessing"])
+@pytest.mark.parametrize("changed", ["weights", "images", "preprocessing"])
 def test_changed_content_at_the_same_path_is_a_miss(photo_model, tmp_path, empty_cache, changed):
     shutil.copy(photo_model, "m.onnx")
     write_folders(tmp_path / "set", "abc", 5, seed=3)
@@ -74,10 +74,8 @@ def test_changed_content_at_the_same_path_is_a_miss(photo_model, tmp_path, empty
     elif changed == "preprocessing":
         (manifest,) = (prop for prop in model.metadata_props if prop.key == "calwrap")
         manifest.value = manifest.value.replace("bilinear", "bicubic")
-    elif changed == "images":
-        write_folders(tmp_path / "set", "a", 1, seed=4)
     else:
-        Path("set/a/4.png").rename("set/b/-1.png")  # the same images in the same order
+        write_folders(tmp_path / "set", "a", 1, seed=4)
     onnx.save(model, "m.onnx")
     assert not scored("m.onnx", data="set")[0]
 
@@ -94,3 +92,34 @@ def test_the_limit_evicts_what_was_used_longest_ago_and_nothing_foreign(cli, exp
     sets = calwrap.evaluate(exported, shift="T0,T2,T1")["sets"]
     assert [each["cached"] for each in sets.values()] == [True, True, False]
     assert json.loads(cli("cache", "--prune", "--json").stdout)["entries"] == 0 and Path("mine.h5").exists()
+
+
+@pytest.mark.parametrize("moved_to", ["b/-1.png", "c/9.png"], ids=["same order", "another order"])
+def test_relabelled_rows_cost_no_backbone_pass_and_count_under_their_new_labels(photo_model, empty_cache, moved_to):
+    write_folders(Path("set"), "abc", 5, seed=3)
+    _, before = scored(photo_model, data="set")
+    Path("set/a/4.png").rename(f"set/{moved_to}")
+    cached, after = scored(photo_model, data="set")
+    assert cached and after["raw"]["nll"] > before["raw"]["nll"]
+    for entry in empty_cache.glob("*.h5"):
+        entry.unlink()
+    assert scored(photo_model, data="set")[1]["raw"] == pytest.approx(after["raw"], abs=1e-5)
+
+
+def test_rows_scored_without_labels_are_cached_for_when_they_have_them(photo_model, photos, empty_cache):
+    write_folders(Path("set"), "abc", 5, seed=3)
+    assert not calwrap.evaluate(photo_model, data=photos, ood="set")["sets"]["set"]["cached"]
+    assert scored(photo_model, data="set")[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_open_file_is_renamed(exported, empty_cache, monkeypatch):
+    replace, renamed = Path.replace, []
+
+    def as_on_windows(path, target):
+        renamed.append(target)
+        assert path.resolve() not in [each.resolve() for each in Path("/proc/self/fd").iterdir()]
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    assert not scored(exported)[0] and renamed

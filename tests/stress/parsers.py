@@ -27,6 +27,7 @@ from calwrap.plugin.specs import parse
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Manifest
+from calwrap.schema.results import manifest_json
 from calwrap.serving.app import Service, create_app
 from calwrap.serving.drift import Drift
 from calwrap.serving.limits import Limits
@@ -119,8 +120,8 @@ def parsers(client, manifest):
 
     def read_manifest(rng):
         parsed = Manifest.from_metadata({"calwrap": mutated_json(manifest, rng).decode(errors="replace")}, "m.onnx")
-        print_manifest(parsed.to_json())
-        json.dumps(parsed.to_json(), allow_nan=False)
+        print_manifest(manifest_json(parsed))
+        json.dumps(manifest_json(parsed), allow_nan=False)
         Drift(parsed)
 
     return {

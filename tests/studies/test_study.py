@@ -5,8 +5,10 @@ import statistics
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import calwrap
+from calwrap.cli import main
 from calwrap.studies import study as runner
 from calwrap.studies.plan import read_plan
 
@@ -39,10 +41,17 @@ def finished(tmp_path_factory, homes):
     return file.parent
 
 
-def test_a_rerun_repeats_nothing_survives_a_failure_and_writes_every_table(cli, finished, tmp_path, browser):
-    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
-    Path("s.toml").write_text(STUDY + '[[grid]]\ndata = "nowhere"')
-    result = cli("study", "s.toml", "--json", fails="1 of the runs failed")
+@pytest.fixture(scope="module")
+def rerun(finished, tmp_path_factory):
+    folder = shutil.copytree(finished, tmp_path_factory.mktemp("rerun"), dirs_exist_ok=True)
+    (folder / "s.toml").write_text(STUDY + '[[grid]]\ndata = "nowhere"')
+    return folder, CliRunner().invoke(main, ["study", f"{folder}/s.toml", "--out", f"{folder}/s-results", "--json"])
+
+
+def test_a_rerun_repeats_nothing_survives_a_failure_and_writes_every_table(rerun, monkeypatch):
+    folder, result = rerun
+    monkeypatch.chdir(folder)
+    assert result.exit_code == 1 and "1 of the runs failed" in result.stderr
     document = json.loads(result.stdout)
     assert "epoch" not in result.stderr and (document["runs"], document["finished"]) == (4, 3)
 
@@ -67,8 +76,10 @@ def test_a_rerun_repeats_nothing_survives_a_failure_and_writes_every_table(cli, 
         "density",
     }
 
+
+def test_the_report_fits_a_phone_and_keeps_the_name_as_text(rerun, browser):
     page = browser.new_page(viewport={"width": 390, "height": 800})
-    page.goto((tmp_path / "s-results/report.html").as_uri())
+    page.goto((rerun[0] / "s-results/report.html").as_uri())
     assert page.inner_text("h1") == "A <b>small</b> study" and "Table 1" in page.inner_text("body")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
@@ -79,9 +90,22 @@ def test_a_run_killed_after_training_is_scored_without_training_again(finished, 
     expected = json.loads(result.read_text())["baselines"]
     result.write_text(result.read_text()[:100])
     monkeypatch.setattr(runner, "write_outputs", lambda *given: {})
-    monkeypatch.setattr("calwrap.api.train._run", None)
+    monkeypatch.setattr("calwrap.api.train.run_training", None)
     runner.study(Path("s.toml"))
     assert json.loads(result.read_text())["baselines"] == expected
+
+
+def test_grids_that_differ_only_in_scoring_are_each_scored_from_one_training(finished, tmp_path, monkeypatch):
+    shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
+    Path("s.toml").write_text(
+        STUDY + "".join(f"[[grid]]\n{line}\n" for line in ("bins = 5", "ood = []", 'shift = "T2"'))
+    )
+    monkeypatch.setattr(runner, "write_outputs", lambda name, results, failed, *rest: {"results": results})
+    monkeypatch.setattr("calwrap.api.train.run_training", None)
+    results = runner.study(Path("s.toml"))["results"]
+    assert len({each["id"] for each in results}) == 6
+    assert [list(each["evaluation"]["sets"]) for each in results[4:]] == [["T0", "T1"], ["T0", "T2", "gaussian"]]
+    assert results[3]["evaluation"]["bins"] == 5
 
 
 @pytest.mark.parametrize(("name", "runs"), [("reduced", 48), ("follow-ups", 13), ("maxent", 123), ("mixup", 132)])

@@ -10,8 +10,8 @@ import numpy as np
 
 from calwrap.data.readers.folders import class_name
 from calwrap.data.readers.idx import DEFLATE_RATIO
-from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
-from calwrap.data.sources import SCORE_NAMES, ArraySource
+from calwrap.data.rows import NO_LABEL, WHOLE, Dataset, Rows, class_order
+from calwrap.data.sources import SCORE_NAMES, ArraySource, Columns
 from calwrap.schema.errors import CalwrapError, cause, listing
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
@@ -19,7 +19,7 @@ MAX_NPZ_BYTES = 2**33
 SPELLINGS = {"label": "labels"} | {name: name for name in ("labels", "images", "classes", *SCORE_NAMES)}
 
 
-def read_columns(path: Path) -> dict[str, Any]:
+def read_columns(path: Path) -> Columns:
     try:
         return _read_npz(path) if path.suffix.lower() == ".npz" else _read_hdf5(path)
     except CalwrapError:
@@ -50,7 +50,7 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
     return columns
 
 
-def _read_hdf5(path: Path) -> dict[str, Any]:
+def _read_hdf5(path: Path) -> Columns:
     import h5py
 
     file, columns = h5py.File(path, "r", locking=False), {}
@@ -67,7 +67,7 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
 
 
 def from_columns(title: str, given: Mapping[str, Any], labelled: bool = True) -> Dataset:
-    """Every column but `labels` and `classes` is an input. Unlabelled rows get the label 0."""
+    """Every column but `labels` and `classes` is an input."""
     columns = {SPELLINGS.get(name.lower(), name): column for name, column in given.items() if column.shape}
     labels, names = columns.pop("labels", None), columns.pop("classes", None)
     if not columns or (labelled and labels is None):
@@ -83,7 +83,7 @@ def from_columns(title: str, given: Mapping[str, Any], labelled: bool = True) ->
     if not most:
         raise CalwrapError(f"{title} has no rows.")
     classes = None if names is None else tuple(map(class_name, np.asarray(names).astype(str).ravel()))
-    numbers = np.zeros(most, np.int64)
+    numbers = np.full(most, NO_LABEL)
     if labelled:
         numbers, classes = _numbered(title, np.asarray(labels), classes)
     source = ArraySource(columns)

@@ -18,7 +18,7 @@ from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
 from calwrap.data.sources import ArraySource, FileSource
 from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, cause, listing
-from calwrap.system.notices import note
+from calwrap.system.notices import warn
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2**28
@@ -86,7 +86,7 @@ def _spelled_alike(path: Path, labels: list[str]) -> list[str]:
         if name != first:
             if len(name) == 1 or name.casefold() != first.casefold():
                 raise CalwrapError(f'{path} has the labels "{first}" and "{name}". Spell a class one way.')
-            note(f'{path}: reading the label "{name}" as "{first}".')
+            warn(f'{path}: reading the label "{name}" as "{first}".')
     spelled = {name: usual[_plain(name)] for name in counts}
     return [spelled[name] for name in labels]
 
@@ -191,7 +191,7 @@ def _without_extras(
     with np.errstate(all="ignore"):
         if not 1 < own.sum() < len(own) or improbable_rows(scores[:, own]).any() or not improbable_rows(scores).any():
             return scores, headings
-    note(f"{path}: ignoring the columns {listing(np.array(headings)[~own])}, which are not classes.")
+    warn(f"{path}: ignoring the columns {listing(np.array(headings)[~own])}, which are not classes.")
     return scores[:, own], list(itertools.compress(headings, own))
 
 

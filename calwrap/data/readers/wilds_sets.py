@@ -16,6 +16,7 @@ from calwrap.data.named import NAMED
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import FileSource
 from calwrap.schema.errors import CalwrapError, cause, missing_extra
+from calwrap.schema.results import OfficialMetric
 
 CLASSES = {"camelyon17": "Camelyon17Dataset", "iwildcam": "IWildCamDataset", "fmow": "FMoWDataset"}
 
@@ -79,7 +80,7 @@ def read_wilds(name: str, folder: Path) -> Dataset:
     return Dataset(str(folder), {split: rows.take(mask) for split, mask in masks.items() if mask.any()}, classes, name)
 
 
-def official_metric(name: str | None, rows: Rows, predicted: np.ndarray) -> dict[str, Any] | None:
+def official_metric(name: str | None, rows: Rows, predicted: np.ndarray) -> OfficialMetric | None:
     """The package's own `eval` needs torch_scatter, which it does not declare, so these are computed here."""
     right = predicted == rows.labels
     if name == "camelyon17":

@@ -1,0 +1,53 @@
+"""An earlier calwrap file, without its head."""
+
+from dataclasses import replace
+
+from calwrap.adapters.image_options import ImageOptions
+from calwrap.data.classes import model_classes
+from calwrap.data.provenance import TrainingRecord
+from calwrap.data.rows import Dataset
+from calwrap.data.scores import check_scores
+from calwrap.graph import endings, names
+from calwrap.graph.edits import prune, rename
+from calwrap.graph.model_file import CalibratedFile
+from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import Manifest
+from calwrap.system.notices import note
+
+
+def from_calwrap_file(
+    file: CalibratedFile, dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None
+) -> UncalibratedModel:
+    note("This is a calwrap file, so its head is replaced")
+    manifest, rows = file.manifest, dataset.any_rows()
+    if manifest.input.kind == "scores":
+        check_scores(dataset.title, rows, manifest.source.get("scores"))
+    manifest.data.check_columns(dataset.title, rows.source.headings)
+    endings.expose(file.backbone, [names.LOGITS])
+    prune(file.backbone.graph)
+    input_spec = manifest.input
+    if preprocessing := images.for_graph(file.backbone.graph):
+        input_spec = replace(input_spec, kind="image", preprocessing=preprocessing)
+        rename(file.backbone.graph, {names.IMAGE: f"source/{names.IMAGE}"})
+    classes = model_classes(classes or manifest.classes, dataset, len(manifest.classes))
+    return UncalibratedModel(file.backbone, input_spec, classes, manifest.source, file.history)
+
+
+def training_record(file: CalibratedFile) -> TrainingRecord:
+    data = file.manifest.data
+    return TrainingRecord(
+        data.fingerprints.get("train"), data.val_share, data.training_sketch, file.fitted_rows.training
+    )
+
+
+def check_reading(manifest: Manifest, output: str | None, score_kind: str) -> None:
+    """How the source's scores are read is built into the file, so it cannot be changed here."""
+    own_output, own_kind = manifest.source.get("output"), manifest.source.get("scores", "logits")
+    if output not in (None, own_output):
+        found = f'reads the output "{own_output}"' if own_output else "has no other output to read"
+        raise CalwrapError(f"This calwrap file {found}. For another --source-output, wrap the original model.")
+    if score_kind not in ("auto", "probabilities" if own_kind == "probabilities" else "logits"):
+        raise CalwrapError(
+            f"This calwrap file reads its scores as {own_kind}. For --scores {score_kind}, start from the original."
+        )

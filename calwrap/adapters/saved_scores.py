@@ -1,0 +1,55 @@
+"""With no model, the scores in the data stand in for one."""
+
+import numpy as np
+
+from calwrap.adapters.image_options import ImageOptions
+from calwrap.adapters.score_kinds import is_log_probabilities, read_values
+from calwrap.data.classes import model_classes
+from calwrap.data.rows import Dataset
+from calwrap.data.scores import check_scores
+from calwrap.data.sources import read_rows
+from calwrap.graph import endings, names
+from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.metrics.row_scores import improbable_rows
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.manifest import InputSpec
+from calwrap.system.notices import note, warn
+
+
+def from_scores(
+    dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None, score_kind: str
+) -> UncalibratedModel:
+    rows = dataset.any_rows()
+    name = rows.source.score_column()
+    if name is None or images.given():
+        raise CalwrapError(
+            f'Give a model to wrap. Without one, {dataset.title} must hold "logits" or "probabilities" (in a CSV, '
+            "scores and no path column), and the options for images do not apply."
+        )
+    improbable, column = check_scores(dataset.title, rows), rows.source.columns[name]
+    width = int(np.prod(column.shape[1:]))
+    seem_so = name.startswith("prob") or (width > 1 and improbable.mean() < 0.1)
+    if improbable.any() and (score_kind == "probabilities" or (score_kind == "auto" and seem_so)):
+        where = rows.source.name(rows.index[improbable.argmax()])
+        raise CalwrapError(
+            f"{dataset.title}, {where}: these scores are not probabilities, which lie in [0, 1] and sum to 1. "
+            "Mend the row or, if they are all logits, pass --scores logits."
+        )
+    sample = read_rows(column, rows.index[:100]).reshape(-1, width)
+    if score_kind == "auto" and width > 1 and not improbable_rows(sample / 100).any():
+        raise CalwrapError(
+            f"The scores in {dataset.title} sum to 100. Divide percentages by 100, or write them as 97%."
+        )
+    labelled = set(np.unique(rows.labels))
+    unused = [name for k, name in enumerate(dataset.classes or ()) if k not in labelled]
+    if unused and dataset.names_columns and len(rows) >= 20 * width:
+        warn(f"No row of {dataset.title} is labelled {listing(unused)}. Remove a column that is not a class.")
+    reading = read_values(names.SCORES, width, float(improbable.mean()), score_kind, is_log_probabilities(sample))
+    note(f"Reading the scores as {reading}")
+    graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
+    endings.end_in_logits(graph, names.SCORES, width, reading.probabilities)
+    count = max(width, 2)
+    return UncalibratedModel(
+        graph, InputSpec("scores"), model_classes(classes, dataset, count), {"kind": "scores", "scores": reading.kind}
+    )

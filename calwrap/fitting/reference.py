@@ -1,0 +1,49 @@
+"""Choose the rows that novelty is learned from, or say why there can be no gate."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from calwrap.data.sources import blocks
+from calwrap.fitting.evidence import Evidence, ReferenceFeatures, ScoredRows
+from calwrap.fitting.options import CalibrationOptions
+from calwrap.schema.errors import CalwrapError
+from calwrap.system.notices import note, warn
+
+MOST_ROWS, LEAST_ROWS = 10_000, 100  # to learn from
+LEAST_HELD_OUT = 50  # to place a gate at 2% on
+
+
+def with_reference(evidence: Evidence, training: ScoredRows | None, options: CalibrationOptions) -> Evidence:
+    """With the training rows as its reference or, failing those, half of the `fit` rows."""
+
+    def without(reason: str, say: Callable[[str], None] = warn) -> Evidence:
+        if options.temperature == "adaptive":
+            raise CalwrapError(f"--temperature adaptive needs the novelty score, but {reason}. Use --temperature auto.")
+        say(f"The novelty gate is off: {reason}.")
+        return evidence
+
+    partition, classes = evidence.partition, evidence.rows.scores.logits.shape[1]
+    usable = int(evidence.valid[partition.fit].sum())
+    if not evidence.rows.scores.taps:
+        return without("the graph has no inner features to read", note)
+    if usable < (needed := LEAST_HELD_OUT + (0 if training else LEAST_ROWS)):
+        aside = f", since {options.promises[0]} keeps the others aside" if options.promises else ""
+        return without(f"it needs {needed} calibration rows to fit on, and has {usable}{aside}")
+    if training:
+        features = _features(training, np.arange(len(training.labels)))
+    else:
+        partition = partition.with_reference(min(MOST_ROWS, max(LEAST_ROWS, usable // 2)))
+        features = _features(evidence.rows, np.sort(partition.reference))
+    if len(features.labels) < LEAST_ROWS:
+        return without(f"it needs {LEAST_ROWS} rows to learn from, and has {len(features.labels)}")
+    if absent := classes - len(np.unique(features.labels)):
+        return without(f"{absent} of the {classes} classes have no rows to learn from, and would look novel")
+    return replace(evidence, partition=partition, reference=features)
+
+
+def _features(rows: ScoredRows, positions: np.ndarray) -> ReferenceFeatures:
+    taps = [np.concatenate(list(blocks(tap, positions))) for tap in rows.scores.taps]
+    finite = np.logical_and.reduce([np.isfinite(tap).all(1) for tap in taps])
+    return ReferenceFeatures([tap[finite] for tap in taps], rows.labels[positions][finite])

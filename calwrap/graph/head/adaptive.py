@@ -1,0 +1,47 @@
+"""A confidence stage: a temperature that rises with the taps' distances, by slopes that are set by hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calwrap.calibration.mahalanobis import SMALLEST
+from calwrap.graph.builder import Builder
+from calwrap.graph.head.signals import Signals
+
+START, RANGE = 1.25, 4.0  # deviations: from about the 90% quantile of familiar rows, and how far
+EARLY_SLOPE, MOST_ERROR, LAST_SLOPE = 2.5, 0.25, 0.6
+MOST_LENGTH = 4.0  # of the last tap, in familiar lengths
+
+
+@dataclass(frozen=True)
+class AdaptiveTemperature:
+    """The scalar × (1 + (z beyond START) · slopes × the last tap's length).
+
+    Under shift, features often shrink, and the confidence with them. The length keeps that from counting twice.
+    """
+
+    slopes: np.ndarray
+    familiar_length: float
+    may_reorder: bool  # the scaling may rank `label` below another class
+
+    @classmethod
+    def fit(cls, taps: Sequence[np.ndarray], error: float, may_reorder: bool) -> "AdaptiveTemperature":
+        """Early taps react to any change of texture. That costs accuracy roughly as the clean error is large."""
+        early = [EARLY_SLOPE * min(error, MOST_ERROR) / (len(taps) - 1) for _ in taps[:-1]]
+        length = max(float(np.linalg.norm(taps[-1], axis=1).mean()), SMALLEST)
+        return cls(np.array([*early, LAST_SLOPE]), length, may_reorder)
+
+    def build(self, add: Builder, signals: Signals) -> Signals:
+        excess = add("Clip", add("Sub", signals.distances, START), 0.0, RANGE)
+        length = add("Div", add("ReduceL2", signals.taps[-1].name, [1]), self.familiar_length)
+        length = add("Where", add("Less", length, MOST_LENGTH), length, MOST_LENGTH)  # also in place of NaN
+        rise = add("Mul", add("MatMul", excess, self.slopes[:, None]), length)
+        scores = add("Div", signals.scores, add("Add", rise, 1.0))
+        if self.may_reorder:  # where it has, a higher temperature would raise the confidence
+            before, after = (
+                add("GatherElements", add("Softmax", each, axis=1), signals.label, axis=1)
+                for each in (signals.scores, scores)
+            )
+            scores = add("Where", add("Greater", after, before), signals.scores, scores)
+        return replace(signals, scores=scores)

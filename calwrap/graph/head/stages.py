@@ -1,0 +1,43 @@
+"""A head: its stages, in the order in which they run."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from calwrap.calibration.logits import FLOOR
+from calwrap.graph import names
+from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.head.decision import Decision
+from calwrap.graph.head.novelty import Novelty
+from calwrap.graph.head.scaling import Scaling
+from calwrap.graph.head.signals import Signals, Stage
+
+
+@dataclass(frozen=True)
+class Head:
+    classes: int
+    scaling: Scaling
+    novelty: Novelty | None = None
+    confidence: Stage | None = None
+    decision: Decision = field(default_factory=Decision)
+
+    def build(self) -> onnx.ModelProto:
+        add = Builder(names.HEAD)
+        signals = _from_logits(add, self.classes)
+        stages: tuple[Stage | None, ...] = self.scaling, self.novelty, self.confidence, self.decision
+        for stage in filter(None, stages):
+            signals = stage.build(add, signals)
+        return add.model([tensor(names.LOGITS, np.float32, ["N", self.classes]), *signals.taps], signals.outputs)
+
+
+def _from_logits(add: Builder, classes: int) -> Signals:
+    """The scores start as each logit less its row's largest: always finite, and 0 in an invalid row."""
+    gaps = add("Sub", names.LOGITS, add("ReduceMax", names.LOGITS, [1]))
+    # NaN, inf − inf and −inf + inf all leave a NaN here, whatever a runtime's ReduceMax makes of NaN.
+    invalid = add("IsNaN", add("ReduceSum", gaps, [1]))
+    gaps = add("Max", add("Where", invalid, 0.0, gaps), FLOOR)
+    label = add("ArgMax", gaps, axis=1, keepdims=1)
+    zeros = add("Cast", add("Less", label, 0), to=TensorProto.FLOAT)
+    return Signals(classes, invalid, label, scores=gaps, novelty=zeros)

@@ -1,0 +1,62 @@
+"""Measured figures, as they stand in manifests, checkpoints and results. An undefined figure is None."""
+
+from typing import Annotated, NotRequired, TypedDict
+
+from msgspec import Meta
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class Metrics(TypedDict):
+    accuracy: float | None
+    ece: float
+    mce: float
+    oe: float
+    brier: float | None
+    nll: float | None
+    brier_wrong: float | None
+    nll_wrong: float | None
+    mean_confidence: Share
+    aurc: float
+
+
+class Abstentions(TypedDict):
+    """The figures that need no labels."""
+
+    coverage: float
+    refused: dict[str, float]
+    set_size: NotRequired[float]
+
+
+class Figures(Abstentions):
+    selective_error: float | None
+    wrong_and_answered: float
+    set_coverage: NotRequired[float]
+    raw: Metrics
+    calibrated: Metrics
+
+
+class CalibrationFigures(Figures):
+    method: str
+    n: Count
+    selective_error_interval: Annotated[list[float], Meta(min_length=2, max_length=2)]
+
+
+class Bins(TypedDict):
+    count: list[int]
+    confidence: list[float]
+    accuracy: list[float]
+
+
+class EpochMetrics(Metrics):
+    logit_norm: float | None
+    bins: Bins
+
+
+class Epoch(TypedDict):
+    epoch: int
+    loss: float
+    train_accuracy: float
+    sets: dict[str, EpochMetrics]  # the validation split, by shift level
+    seconds: float

@@ -1,0 +1,128 @@
+"""What the public calls return, which is what their commands print with --json: plain dictionaries, typed."""
+
+import json
+from dataclasses import asdict
+from typing import NotRequired, TypedDict
+
+from calwrap.schema.figures import Abstentions, CalibrationFigures, Epoch, Metrics
+from calwrap.schema.manifest import Guarantee, InputKind, Manifest, Source
+
+
+class PreprocessingJson(TypedDict):
+    size: list[int]
+    resize: list[int]
+    mean: list[float]
+    std: list[float]
+    interpolation: str
+    stretch: bool
+
+
+class InputJson(TypedDict):
+    kind: InputKind
+    preprocessing: PreprocessingJson | None
+    row_by_row: bool
+
+
+class DataJson(TypedDict):
+    name: str | None
+    split: str
+    rows: int
+    shift: str
+    val_share: float | None
+    fingerprints: dict[str, str]
+    sketch: str
+    pixel_mean: list[float] | None
+    pixel_std: list[float] | None
+    training_sketch: str
+    columns: list[str]
+
+
+class ManifestJson(TypedDict):
+    """A `Manifest` as programs index it."""
+
+    format: int
+    classes: list[str]
+    temperature: float
+    correction: str | None
+    threshold: float
+    expected_coverage: float
+    input: InputJson
+    source: Source
+    data: DataJson
+    calibration: CalibrationFigures
+    novelty_threshold: float | None
+    guarantee: Guarantee | None
+    set_coverage: float | None
+    taps: int
+
+
+def manifest_json(manifest: Manifest) -> ManifestJson:
+    return json.loads(json.dumps(asdict(manifest)))
+
+
+class TrainResult(TypedDict):
+    format: int
+    path: str
+    classes: list[str]
+    history: list[Epoch]
+
+
+class ExportResult(TypedDict):
+    """Of `export` and of `wrap`."""
+
+    format: int
+    path: str
+    model: ManifestJson
+    provider: str
+    cached: bool
+
+
+class OfficialMetric(TypedDict):
+    name: str
+    value: float | None
+
+
+class SetResult(Abstentions):
+    """A foreign set has no figure that needs labels: its `raw` and `calibrated` hold `mean_confidence` alone."""
+
+    n: int
+    cached: bool
+    raw: Metrics
+    calibrated: Metrics
+    selective_error: NotRequired[float | None]
+    wrong_and_answered: NotRequired[float]
+    set_coverage: NotRequired[float]
+    official: NotRequired[OfficialMetric]
+    auroc: NotRequired[float]
+    auroc_confidence: NotRequired[float]
+
+
+class ScoredData(TypedDict):
+    name: str | None
+    split: str
+
+
+class EvaluateResult(TypedDict):
+    format: int
+    model: ManifestJson
+    provider: str
+    data: ScoredData
+    bins: int
+    sets: dict[str, SetResult]
+
+
+Prediction = TypedDict(
+    "Prediction",
+    {
+        "path": str,
+        "label": int,
+        "class": str,
+        "confidence": float,
+        "abstain": bool,
+        "reason": str | None,
+        "novelty": float,
+        "prediction_set": list[str],
+        "error": str,  # with `path` alone, for an input that cannot be read
+    },
+    total=False,
+)
