@@ -33,7 +33,14 @@ def graph_cost(folder: Path) -> Iterator[Row]:
     peer = session(bare)
     for gate, target in (0, 1.02), (0.02, 1.05):
         steps: dict[str, Any] = {"size": 224, "mean": MEAN, "std": STD, "input": "tensor"}
-        manifest = calwrap.export(network, data=images, novelty_rate=gate, out=folder / "tensor.onnx", **steps)["model"]
+        manifest = calwrap.export(
+            network,
+            data=images,
+            novelty_rate=gate,
+            rehearse="auto" if gate else "off",
+            out=folder / "tensor.onnx",
+            **steps,
+        )["model"]
         ours = session(folder / "tensor.onnx")
         assert manifest["taps"] == (5 if gate else 0)
         for batch, rounds in (1, 200), (32, 12):

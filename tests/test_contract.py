@@ -20,6 +20,7 @@ from calwrap.studies import study
 STORED = Path(__file__).parent / "format_1"
 COMPUTE = "device batch-size seed"
 CALIBRATION = f"temperature correction shift coverage max-error delta novelty-rate set-coverage download {COMPUTE}"
+CALIBRATION += " rehearse adapt"
 FLAGS = {
     "train": f"plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
     "export": f"data input out json {CALIBRATION}",
@@ -119,7 +120,7 @@ def test_a_stored_study_result_is_tabulated_and_not_repeated(stored, monkeypatch
 def test_a_newer_format_is_refused(cli, stored):
     model = onnx.load("model.onnx")
     for prop in model.metadata_props:
-        prop.value = prop.value.replace('"format": 1', '"format": 2')
+        prop.value = prop.value.replace('"format": 1', '"format": 3')
     onnx.save(model, "model.onnx")
     (result,) = Path("study-results/runs").glob("*/result.json")
     result.write_text(result.read_text().replace('"format": 1', '"format": 2'))

@@ -3,34 +3,37 @@
 from dataclasses import replace
 
 from calwrap.adapters.image_options import ImageOptions
-from calwrap.data.classes import model_classes
+from calwrap.data.classes import counted
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Dataset
 from calwrap.data.scores import check_scores
+from calwrap.fitting.adapting import Calibration
+from calwrap.fitting.baseline import Baseline
 from calwrap.graph import endings, names
 from calwrap.graph.edits import prune, rename
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import Manifest
+from calwrap.schema.manifest import Manifest, check_columns
 from calwrap.system.notices import note
 
 
 def from_calwrap_file(
-    file: CalibratedFile, dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None
+    file: CalibratedFile, dataset: Dataset | None, images: ImageOptions, classes: tuple[str, ...] | None
 ) -> UncalibratedModel:
     note("This is a calwrap file, so its head is replaced")
-    manifest, rows = file.manifest, dataset.any_rows()
-    if manifest.input.kind == "scores":
-        check_scores(dataset.title, rows, manifest.source.get("scores"))
-    manifest.data.check_columns(dataset.title, rows.source.headings)
+    manifest = file.manifest
+    if dataset:
+        if manifest.input.kind == "scores":
+            check_scores(dataset.title, dataset.any_rows(), manifest.source.get("scores"))
+        check_columns(dataset.title, dataset.any_rows().source.headings, manifest.data.columns)
     endings.expose(file.backbone, [names.LOGITS])
     prune(file.backbone.graph)
     input_spec = manifest.input
     if preprocessing := images.for_graph(file.backbone.graph):
         input_spec = replace(input_spec, kind="image", preprocessing=preprocessing)
         rename(file.backbone.graph, {names.IMAGE: f"source/{names.IMAGE}"})
-    classes = model_classes(classes or manifest.classes, dataset, len(manifest.classes))
+    classes = counted(classes or manifest.classes, len(manifest.classes))
     return UncalibratedModel(file.backbone, input_spec, classes, manifest.source, file.history)
 
 
@@ -39,6 +42,12 @@ def training_record(file: CalibratedFile) -> TrainingRecord:
     return TrainingRecord(
         data.fingerprints.get("train"), data.val_share, data.training_sketch, file.fitted_rows.training
     )
+
+
+def remembered_calibration(file: CalibratedFile, path: object) -> Calibration | None:
+    if file.baseline is None:
+        return None
+    return Calibration(file.manifest, file.head, Baseline.from_text(file.baseline, path), file.fitted_rows)
 
 
 def check_reading(manifest: Manifest, output: str | None, score_kind: str) -> None:

@@ -36,6 +36,8 @@ def export(
     out: PathLike | None = None,
     temperature: str | float = "auto",
     correction: str = "auto",
+    rehearse: str = "auto",
+    adapt: object = None,
     shift: str = "T0",
     coverage: float | None = None,
     max_error: float | None = None,
@@ -68,7 +70,7 @@ def export(
             raise CalwrapError("A checkpoint brings its own classes and preprocessing. Those options are for a module.")
         path = existing_file(model)
         return _export_checkpoint(
-            path, data, input, options, writable_file(out or path.with_suffix(".onnx"), path, data)
+            path, data, input, options, writable_file(out or path.with_suffix(".onnx"), path, data, adapt)
         )
     import torch
 
@@ -78,7 +80,7 @@ def export(
         raise CalwrapError(f"export takes a checkpoint's path or a torch.nn.Module, not {type(model).__name__}.")
     if data is None:
         raise CalwrapError("Pass data=: labelled rows that the module was not trained on.")
-    target, dataset = writable_file(out or "model.onnx", data), load(data, download)
+    target, dataset = writable_file(out or "model.onnx", data, adapt), load(data, download)
     uncalibrated = from_module(
         model, dataset, images, None if classes is None else read_classes(classes), scores, input
     )

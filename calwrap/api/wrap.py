@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from calwrap.adapters.calwrap_files import check_reading, from_calwrap_file, training_record
+from calwrap.adapters.calwrap_files import check_reading, from_calwrap_file, remembered_calibration, training_record
 from calwrap.adapters.image_options import ImageOptions, Numbers
 from calwrap.adapters.onnx_models import from_graph
 from calwrap.adapters.saved_scores import from_scores
@@ -14,7 +14,7 @@ from calwrap.data.loading import load
 from calwrap.fitting.advice import warn_of_lost_options
 from calwrap.fitting.calibration_rows import UNKNOWN, calibration_data
 from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.pipeline import calibrate
+from calwrap.fitting.pipeline import adapt_alone, calibrate
 from calwrap.graph.model_file import CalibratedFile, metadata, read_model
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.manifest import KEY, Source
@@ -38,6 +38,8 @@ def wrap(
     out: PathLike | None = None,
     temperature: str | float = "auto",
     correction: str = "auto",
+    rehearse: str = "auto",
+    adapt: object = None,
     shift: str = "T0",
     coverage: float | None = None,
     max_error: float | None = None,
@@ -62,11 +64,15 @@ def wrap(
     if earlier:
         check_reading(earlier.manifest, source_output, scores)
         warn_of_lost_options(earlier.manifest, options)
-        data = earlier.manifest.data.name if data is None else data
+    origin = Path(model or (data if isinstance(data, str | os.PathLike) else "scores"))
+    target = writable_file(out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data, adapt)
+    if earlier and data is None:
+        refits = (options.temperature, options.correction) != ("auto", "auto")
+        if options.adapts and not refits and (remembered := remembered_calibration(earlier, model)):
+            return adapt_alone(from_calwrap_file(earlier, None, images, named), remembered, options, target)
+        data = earlier.manifest.data.name
     if data is None:
         raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
-    origin = Path(model or (data if isinstance(data, str | os.PathLike) else "scores"))
-    target = writable_file(out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data)
 
     dataset = load(data, download)
     if earlier:

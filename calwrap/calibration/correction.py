@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from calwrap.calibration.logits import Logits, log_softmax
-from calwrap.calibration.temperature import HIGHEST, LOWEST
+from calwrap.calibration.temperature import HIGHEST, LOWEST, refit_temperature
 from calwrap.metrics.binned import ece
 
 TRIGGER_ECE = 0.02
@@ -31,6 +31,7 @@ class ScoreMap:
     correction: str | None = None
     weights: np.ndarray | None = None  # V: [K, K], or its diagonal [K]
     bias: np.ndarray | None = None
+    ridge: float = 0.0  # that V was fitted with
 
     def apply(self, logits: np.ndarray) -> np.ndarray:
         scaled = log_softmax(logits / self.temperature)
@@ -68,6 +69,18 @@ def correct(rows: Logits, temperature: float) -> ScoreMap:
     if _clearly_lower(matrix_losses, losses):
         best = _matrix(logits, labels, ridge, start)
     return best
+
+
+def refitted(like: ScoreMap, rows: Logits) -> ScoreMap:
+    """The same kind of map, from other rows."""
+    temperature = refit_temperature(rows, like.temperature)
+    if like.correction is None:
+        return ScoreMap(temperature)
+    sample = rows.sample(min(MOST_ROWS, MOST_CELLS // rows.classes))
+    logits, labels = sample.matrix.astype(np.float32), sample.labels
+    if like.weights is None:
+        return _top_label(logits, logits.argmax(1) == labels)
+    return _matrix(logits, labels, like.ridge, ScoreMap(temperature))
 
 
 def _log_loss(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -149,4 +162,4 @@ def _matrix(logits: np.ndarray, labels: np.ndarray, ridge: float, start: ScoreMa
     if start.weights is not None and start.bias is not None:
         flat = np.concatenate([start.bias, start.weights.ravel()])
     found = minimize(objective, flat, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-6})
-    return ScoreMap(start.temperature, "matrix", *unpack(found.x))
+    return ScoreMap(start.temperature, "matrix", *unpack(found.x), ridge)

@@ -18,12 +18,47 @@ class Gaussian:
     mean: np.ndarray  # [D]
     whitening: np.ndarray  # [D, D]
     centres: np.ndarray  # [C, D], whitened
+    shares: np.ndarray  # [C]: of the rows
+
+    def whitened(self, tap: np.ndarray) -> np.ndarray:
+        return (_transformed(tap, self.softness) - self.mean) @ self.whitening
+
+    def nearer(self, white: np.ndarray) -> np.ndarray:
+        """The squared distance to the nearest centre, less that to the mean."""
+        return ((self.centres**2).sum(1) - 2 * white @ self.centres.T).min(1)
 
     def log_distance(self, tap: np.ndarray) -> np.ndarray:
         """The log of the squared Mahalanobis distance to the nearest centre."""
-        white = (_transformed(tap, self.softness) - self.mean) @ self.whitening
-        nearest = ((self.centres**2).sum(1) - 2 * white @ self.centres.T).min(1)
-        return np.log(np.maximum((white**2).sum(1) + nearest, SMALLEST))
+        white = self.whitened(tap)
+        return np.log(np.maximum((white**2).sum(1) + self.nearer(white), SMALLEST))
+
+    def between_classes(self) -> np.ndarray:
+        """Q, such that nearer(w) + |w·Q|² is the relative Mahalanobis distance (Ren et al. 2021).
+
+        That is the distance to the nearest class less the distance under one Gaussian of all classes. Whitened,
+        its covariance is I plus that of the centres, so it needs no second whitening.
+        """
+        _, spreads, axes = np.linalg.svd(self.centres * np.sqrt(self.shares)[:, None], full_matrices=False)
+        return (axes.T * spreads / np.sqrt(1 + spreads**2)).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class TapDistances:
+    """Each tap's log distance, in deviations of familiar rows."""
+
+    gaussians: tuple[Gaussian, ...]
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def standardised(cls, gaussians: tuple[Gaussian, ...], taps: Sequence[np.ndarray]) -> "TapDistances":
+        """Scaled on familiar rows that the Gaussians were not fitted on."""
+        logs = cls(gaussians, np.zeros(1), np.ones(1)).of(taps)
+        return cls(gaussians, logs.mean(0), logs.std(0).clip(1e-3))
+
+    def of(self, taps: Sequence[np.ndarray]) -> np.ndarray:
+        logs = np.stack([each.log_distance(tap) for each, tap in zip(self.gaussians, taps, strict=True)], 1)
+        return (logs.astype(float) - self.mean) / self.deviation
 
 
 def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) -> tuple[Gaussian, ...]:
@@ -50,4 +85,4 @@ def _fit(tap: np.ndarray, groups: np.ndarray, softness: float | None) -> Gaussia
     covariance = (features.T @ features).astype(np.float64) / len(features)
     covariance += np.eye(len(covariance)) * max(RIDGE * covariance.diagonal().mean(), SMALLEST**2)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T.astype(np.float32)
-    return Gaussian(softness, mean, whitening, centres @ whitening)
+    return Gaussian(softness, mean, whitening, centres @ whitening, np.bincount(groups) / len(groups))

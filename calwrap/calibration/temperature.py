@@ -67,6 +67,11 @@ def fit_temperature(logits: Logits) -> float:
     return 1 / inverse
 
 
+def refit_temperature(logits: Logits, near: float) -> float:
+    """For a fold of the rows that gave `near`, which stands where the fold has no mistakes to learn from."""
+    return 1 / (_root(logits, 1 / near) or 1 / near)
+
+
 def grid_temperature(logits: Logits) -> float:
     return min(GRID, key=lambda temperature: loss_at(logits, 1 / temperature).value)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import click
 
 from calwrap.cli.output import print_json, print_pairs, print_table, printable
-from calwrap.formatting.wording import guarantee_text, number, percent
+from calwrap.formatting.wording import adaptation_text, guarantee_text, number, percent
 from calwrap.schema.errors import listing
-from calwrap.schema.manifest import Source
+from calwrap.schema.manifest import Rehearsal, Source
 from calwrap.schema.results import ExportResult, InputJson, ManifestJson
 
 CORRECTIONS = {
@@ -33,7 +33,8 @@ def print_manifest(manifest: ManifestJson) -> None:
     words = data["name"], data["split"] * (data["split"] != "all"), f"under {data['shift']}" * (data["shift"] != "T0")
     where, learned = " ".join(filter(None, words)), data["rows"] - figures["n"]
     remarks = "; ".join(filter(None, [where, f"the novelty gate learned from {learned:,} more" if learned else ""]))
-    click.echo(f"\nOn {figures['n']:,} calibration rows{remarks and f' ({printable(remarks)})'}:")
+    how = ", cross-fitted" * figures.get("cross_fitted", False) + ", before adapting" * bool(manifest["adaptation"])
+    click.echo(f"\nOn {figures['n']:,} calibration rows{remarks and f' ({printable(remarks)})'}{how}:")
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
         [name, *(number(figure) for figure in (stage["accuracy"], stage["ece"], stage["nll"], stage["aurc"]))]
@@ -46,8 +47,33 @@ def print_manifest(manifest: ManifestJson) -> None:
         f"{percent(figures['selective_error'])} (95% interval {low} to {high})"
         + ("." if manifest["guarantee"] else ": an estimate, not a guarantee.")
     )
-    if manifest["correction"] == "matrix" and _rows_per_weight(manifest) < ROWS_PER_WEIGHT:
+    if (
+        not figures.get("cross_fitted")
+        and manifest["correction"] == "matrix"
+        and _rows_per_weight(manifest) < ROWS_PER_WEIGHT
+    ):
         click.echo("A matrix fitted on so few rows flatters these figures. `calwrap evaluate` measures on other rows.")
+    if manifest["rehearsal"]:
+        _print_rehearsal(manifest["rehearsal"])
+    if adaptation := manifest["adaptation"]:
+        click.echo(
+            f"\nOf the rows that it was adapted on, the file answers {percent(manifest['expected_coverage'])}, and "
+            f"`decision` overrules `label` on {percent(adaptation['overruled'])}. Only labels can show its error."
+        )
+
+
+def _print_rehearsal(rehearsal: Rehearsal) -> None:
+    click.echo(
+        f"\nOn {rehearsal['held_out_views']:,} damaged images, of families held out of the fit "
+        f"({percent(rehearsal['accuracy'])} right):"
+    )
+    stages = {"not rehearsed": rehearsal["before"], "rehearsed": rehearsal["after"]}
+    rows = [
+        [name, *map(number, (each["mean_confidence"], each["ece"], each["brier"]))] for name, each in stages.items()
+    ]
+    print_table(["", "confidence", "ECE", "Brier"], rows)
+    if not rehearsal["kept"]:
+        click.echo("That is no clear gain, once clean images count too, so the file keeps the plain head.")
 
 
 def _rows_per_weight(manifest: ManifestJson) -> float:
@@ -67,7 +93,13 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
     yield "Input", _input(input_spec, source) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
     yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], str(manifest["correction"]))
-    yield "Threshold", f"abstains below a confidence of {manifest['threshold']:.4f}"
+    if rehearsal := manifest["rehearsal"]:
+        learned = f"confidence falls with distance, as {rehearsal['views']:,} damaged images showed"
+        yield "Rehearsal", learned if rehearsal["kept"] else "not kept"
+    if adaptation := manifest["adaptation"]:
+        yield "Adapted", adaptation_text(adaptation, manifest["classes"])
+    sureness = "confidence" if manifest["format"] == 1 else "probability of `decision`"
+    yield "Threshold", f"abstains below a {sureness} of {manifest['threshold']:.4f}"
     gate = manifest["novelty_threshold"]
     yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({manifest['taps']} taps)"
     if manifest["guarantee"]:

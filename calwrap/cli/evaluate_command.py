@@ -6,7 +6,14 @@ import click
 import calwrap
 from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table, printable
-from calwrap.formatting.wording import abstention_table, foreign_table, number, own_and_foreign
+from calwrap.formatting.wording import (
+    abstention_table,
+    adaptation_text,
+    foreign_table,
+    number,
+    own_and_foreign,
+    rehearsed_text,
+)
 from calwrap.schema.results import EvaluateResult
 
 METRICS = {
@@ -64,3 +71,7 @@ def _print_tables(result: EvaluateResult) -> None:
         if rows:
             click.echo()
             print_table(header, rows)
+    if remark := rehearsed_text(own):
+        click.echo(f"\n{remark}")
+    if adaptation := result["model"]["adaptation"]:
+        click.echo(printable(f"\nThe file was adapted {adaptation_text(adaptation, result['model']['classes'])}."))

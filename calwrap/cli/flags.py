@@ -42,6 +42,16 @@ calibration = combined(
         type=click.Choice(["auto", "none"]),
         help="auto goes beyond one temperature where that leaves ECE over 0.02. [default: auto]",
     ),
+    click.option(
+        "--rehearse",
+        type=click.Choice(["auto", "off"]),
+        help="auto learns from damaged images how confidence should fall under shift. [default: auto]",
+    ),
+    click.option(
+        "--adapt",
+        metavar="NAME|PATH",
+        help="Recalibrate on unlabelled rows of a new domain. Assumes the class mix of the calibration rows.",
+    ),
     click.option("--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."),
     click.option("--coverage", type=float, help="The share of inputs to answer. [default: 0.9]"),
     click.option("--max-error", type=float, help="Instead of --coverage: certify this error among the answered."),

@@ -34,12 +34,16 @@ def read_classes(given: Any) -> tuple[str, ...]:
     return classes
 
 
+def counted(classes: tuple[str, ...], count: int) -> tuple[str, ...]:
+    if len(classes) != count:
+        raise CalwrapError(f"There are {len(classes)} class names, but the scores are of {count} classes.")
+    return classes
+
+
 def model_classes(given: tuple[str, ...] | None, dataset: Dataset, count: int) -> tuple[str, ...]:
     """Names for a model of this many classes: those given, or else the data's."""
     if given:
-        if len(given) != count:
-            raise CalwrapError(f"There are {len(given)} class names, but the scores are of {count} classes.")
-        return given
+        return counted(given, count)
     positions = tuple(map(str, range(count)))
     if dataset.classes is None or (set(dataset.classes) <= set(positions) and not dataset.names_columns):
         return positions
@@ -67,7 +71,12 @@ def matched(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
     if dataset.classes == tuple(known):
         return rows
     rows = replace(rows, labels=np.array(_positions(dataset, names, known))[inverse])
-    if not dataset.names_columns or dataset.classes is None:
+    return in_class_order(dataset, rows, known) if dataset.names_columns else rows
+
+
+def in_class_order(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
+    """Rows of scores whose columns are the data set's classes, with those in a model's order."""
+    if dataset.classes is None or dataset.classes == tuple(known):
         return rows
     name, order = str(rows.source.score_column()), np.argsort(_positions(dataset, dataset.classes, known))
     return replace(rows, source=ArraySource({name: np.asarray(rows.source.columns[name])[:, order]}))

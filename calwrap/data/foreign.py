@@ -28,4 +28,4 @@ def gaussian_noise(size: tuple[int, int], mean: Sequence[float], std: Sequence[f
 def foreign_rows(name: str, allow_download: bool) -> Rows:
     if not is_named(name) and not Path(name).exists():
         raise CalwrapError(f'--ood "{name}" is neither a path nor one of: {listing([GAUSSIAN, *NAMED])}.')
-    return load_unlabelled(name, allow_download)
+    return load_unlabelled(name, allow_download).any_rows()

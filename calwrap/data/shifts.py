@@ -49,11 +49,11 @@ def shift_images(pixels: np.ndarray, level: str, seed: int, rows: Iterable[int])
     shifted = np.empty_like(pixels)
     for position, row in enumerate(rows):
         draws = np.random.default_rng([seed, int(level[1]), row]).uniform(-1, 1, DRAWS).tolist()
-        shifted[position] = to_array(_recolour(_warp(to_pillow(pixels[position]), strength, draws), strength, draws))
+        shifted[position] = to_array(_recolour(warp(to_pillow(pixels[position]), strength, draws), strength, draws))
     return shifted
 
 
-def _warp(image: Image.Image, strength: Strength, draws: list[float]) -> Image.Image:
+def warp(image: Image.Image, strength: Strength, draws: list[float]) -> Image.Image:
     flip, turn, right, down, zoom, tilt_x, tilt_y = draws[:7]
     width, height = image.size
     angle, scale = math.radians(turn * strength.degrees), 1 + zoom * strength.scale

@@ -1,26 +1,52 @@
 """Rows that need no labels. Those that they have are dropped."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from calwrap.data.classes import in_class_order
 from calwrap.data.loading import is_named, load
-from calwrap.data.readers import arrays
+from calwrap.data.readers import arrays, objects, tables
 from calwrap.data.readers.folders import image_files
 from calwrap.data.readers.idx import idx_files
-from calwrap.data.rows import WHOLE, Rows
+from calwrap.data.rows import WHOLE, Dataset, Rows
+from calwrap.data.scores import check_scores
 from calwrap.data.sources import FileSource
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import check_columns
 
 
-def load_unlabelled(data: object, allow_download: bool = False) -> Rows:
-    """A named set's test split, or everything at a path."""
+def load_unlabelled(data: object, allow_download: bool = False) -> Dataset:
+    """A named set's test split, everything at a path, or inputs in memory, as the one split of a data set."""
+    title, dataset = str(data) if isinstance(data, str | os.PathLike) else objects.TITLE, None
     if isinstance(data, str | os.PathLike) and not is_named(data):
         path = Path(data)
         if path.is_dir() and not idx_files(path, "images"):
             if not (files := image_files(path)):
                 raise CalwrapError(f"{path} has no images in it.")
-            return Rows.unlabelled(FileSource(files), len(files))
-        if path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
-            return arrays.from_columns(str(data), arrays.read_columns(path), labelled=False).split(WHOLE)
-    dataset = load(data, allow_download)
-    return dataset.split(WHOLE if WHOLE in dataset.splits else "test").without_labels()
+            dataset = Dataset(title, {WHOLE: Rows.unlabelled(FileSource(files), len(files))}, None)
+        elif path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
+            dataset = arrays.from_columns(title, arrays.read_columns(path), labelled=False)
+        elif path.is_file() and path.suffix.lower() in tables.SUFFIXES:
+            dataset = tables.read_unlabelled_csv(path)
+    elif not is_named(data):
+        dataset = objects.from_object(data, labelled=False)
+    dataset = dataset or load(data, allow_download)
+    return replace(
+        dataset, splits={WHOLE: dataset.split(WHOLE if WHOLE in dataset.splits else "test").without_labels()}
+    )
+
+
+def rows_for(
+    data: object, classes: Sequence[str], score_kind: str | None, columns: Sequence[str], allow_download: bool
+) -> Rows:
+    """Unlabelled rows as a model takes them. `score_kind` is set for one that takes saved scores."""
+    dataset = load_unlabelled(data, allow_download)
+    rows = dataset.split(WHOLE)
+    if score_kind is None:
+        check_columns(dataset.title, rows.source.headings, columns)
+        return rows
+    check_scores(dataset.title, rows, score_kind)
+    headings = dataset.classes if dataset.names_columns else tables.classes_named(rows.source.headings, classes)
+    return in_class_order(replace(dataset, classes=headings), rows, classes) if headings else rows

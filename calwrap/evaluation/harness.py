@@ -61,9 +61,14 @@ class Evaluation:
         figures = cast(SetResult, {"n": len(scored.rows), "cached": scored.scores.cached, **measured})
         if not scored.foreign and (official := official_metric(self.data["name"], scored.rows, outcomes.decision)):
             figures["official"] = official
+        if not scored.foreign:
+            rehearsal = self.file.manifest.rehearsal
+            figures["rehearsed"] = scored.shift != CLEAN and bool(rehearsal and rehearsal["kept"])
         if self.clean and outcomes is not self.clean:
             by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
-            figures["auroc"] = auroc(outcomes.novelty, self.clean.novelty) if self.file.manifest.taps else by_confidence
+            figures["auroc"] = (
+                auroc(outcomes.novelty, self.clean.novelty) if self.clean.novelty.any() else by_confidence
+            )
             figures["auroc_confidence"] = by_confidence
         return figures
 

@@ -11,6 +11,7 @@ from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import check_columns
 from calwrap.system.notices import warn
 
 
@@ -39,7 +40,7 @@ def select(file: CalibratedFile, data: Any, split: str | None, download: bool) -
     rows = matched(dataset, dataset.split(name), manifest.classes)
     if manifest.input.kind == "scores":
         check_scores(dataset.title, rows, manifest.source.get("scores"))
-    record.check_columns(dataset.title, rows.source.headings)
+    check_columns(dataset.title, rows.source.headings, record.columns)
     if split in (None, "test"):
         _check_unseen(file, dataset.title, rows, refuse_as=None if split else name)
     if test_is_cut and name == "test" and manifest.source["kind"] != "checkpoint":

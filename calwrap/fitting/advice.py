@@ -22,6 +22,7 @@ def warn_of_lost_options(earlier: Manifest, options: CalibrationOptions) -> None
         and not options.max_error,
         f"--set-coverage {earlier.set_coverage}": earlier.set_coverage and not options.set_coverage,
         "--temperature adaptive": earlier.calibration["method"] == "adaptive" != options.temperature,
+        "--adapt": earlier.adaptation and not options.adapts,
     }
     if flags := " ".join(flag for flag, is_lost in lost.items() if is_lost):
         warn(f"The earlier file was made with {flags}, and this one is not. Options are not remembered.")

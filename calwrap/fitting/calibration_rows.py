@@ -8,6 +8,9 @@ from calwrap.data.classes import matched
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.splits import as_trained
+from calwrap.data.unlabelled import rows_for
+from calwrap.fitting.options import CalibrationOptions
+from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import FittedRows
 from calwrap.system.notices import warn
@@ -61,3 +64,11 @@ def calibration_data(dataset: Dataset, classes: Sequence[str], trained_on: Train
             "the file will be overconfident: calibrate on rows that it has not seen."
         )
     return CalibrationData(dataset.name, split, rows, training and matched(cut, training, classes), trained_on)
+
+
+def unlabelled_rows(model: UncalibratedModel, columns: Sequence[str], options: CalibrationOptions) -> Rows | None:
+    """Those that the options name. `columns` are the headings of the labelled rows."""
+    if not options.adapts:
+        return None
+    score_kind = model.source.get("scores") if model.input_spec.kind == "scores" else None
+    return rows_for(options.adapt, model.classes, score_kind, columns, options.download)

@@ -1,14 +1,37 @@
 """What the stages are fitted on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from calwrap.calibration.logits import Logits
+from calwrap.data.sources import blocks
+from calwrap.data.views import Views
 from calwrap.fitting.partition import Partition
 from calwrap.graph.head.stages import Head
 from calwrap.scoring.backbone import Scores
-from calwrap.scoring.outcomes import Outcomes, run_head
+from calwrap.scoring.outcomes import Outcomes, run_head, run_heads
+
+
+@dataclass(frozen=True)
+class Features:
+    """Some rows' scores, in memory, all finite."""
+
+    positions: np.ndarray  # ascending, among the rows that they were taken from
+    logits: np.ndarray
+    taps: list[np.ndarray]
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray) -> "Features":
+        return Features(self.positions[rows], self.logits[rows], [tap[rows] for tap in self.taps], self.labels[rows])
+
+    @property
+    def label_is_right(self) -> np.ndarray:
+        return self.logits.argmax(1) == self.labels
 
 
 @dataclass(frozen=True)
@@ -16,13 +39,19 @@ class ScoredRows:
     scores: Scores
     labels: np.ndarray
 
+    def features(self, positions: np.ndarray | None = None) -> Features:
+        """Of these rows, less any whose logits are invalid or whose taps are not finite."""
+        positions = np.arange(len(self.labels)) if positions is None else np.unique(positions)
+        logits, *taps = (np.concatenate(list(blocks(column, positions))) for column in self.scores.columns.values())
+        finite = np.logical_and.reduce([np.isfinite(logits.max(1)), *(np.isfinite(tap).all(1) for tap in taps)])
+        whole = Features(positions, logits, taps, self.labels[positions])
+        return whole if finite.all() else whole[finite]
+
 
 @dataclass(frozen=True)
-class ReferenceFeatures:
-    """The taps of the rows that show what is familiar, all finite, and their labels."""
-
-    taps: list[np.ndarray]
-    labels: np.ndarray
+class ScoredViews:
+    views: Views  # of `fit` rows alone
+    damaged: Features
 
 
 @dataclass(frozen=True)
@@ -30,7 +59,8 @@ class Evidence:
     rows: ScoredRows  # the calibration rows
     valid: np.ndarray  # which of them have logits that are numbers
     partition: Partition
-    reference: ReferenceFeatures | None = None  # None where there is to be no novelty stage
+    reference: Features | None = None  # what is familiar. None where there is to be no novelty stage
+    rehearsal: ScoredViews | None = None
 
     def logits(self, *parts: np.ndarray) -> Logits:
         """Of the valid rows in these parts."""
@@ -39,3 +69,7 @@ class Evidence:
     def outcomes(self, head: Head) -> Outcomes:
         """What the head's own graph makes of every calibration row, so that a cut-off is set on its very numbers."""
         return run_head(head.build(), self.rows.scores, self.rows.labels)
+
+    def held_out_outcomes(self, heads: Sequence[Head]) -> Outcomes:
+        """The same, with each row judged by the head that was fitted without its fold."""
+        return run_heads([head.build() for head in heads], self.partition.folds, self.rows.scores, self.rows.labels)

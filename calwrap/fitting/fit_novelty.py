@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from calwrap.calibration.mahalanobis import fit_gaussians
+from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
 from calwrap.calibration.threshold import gate_threshold
-from calwrap.data.sources import blocks
-from calwrap.fitting.evidence import Evidence
+from calwrap.calibration.witnesses import Witnesses, harmful_directions
+from calwrap.fitting.evidence import Evidence, ScoredViews
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.reference import MOST_ROWS
 from calwrap.graph.head.novelty import Novelty
@@ -15,17 +15,26 @@ from calwrap.graph.head.stages import Head
 
 
 def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> Novelty | None:
-    if evidence.reference is None:
+    if evidence.reference is None or not (options.needs_novelty or evidence.rehearsal):
         return None
     gaussians = fit_gaussians(evidence.reference.taps, evidence.reference.labels, head.classes)
-    rows = evidence.partition.fit[evidence.valid[evidence.partition.fit]]
-    columns = [
-        np.concatenate([each.log_distance(block) for block in blocks(tap, np.sort(rows[:MOST_ROWS]))])
-        for each, tap in zip(gaussians, evidence.rows.scores.taps, strict=True)
-    ]
-    distances = np.stack(columns, 1).astype(float)
-    novelty = Novelty.standardised(gaussians, distances[np.isfinite(distances).all(1)])
+    familiar = evidence.rows.features(evidence.partition.fit[:MOST_ROWS])
+    distances = TapDistances.standardised(gaussians, familiar.taps)
+    if not options.needs_novelty:
+        return Novelty(distances)
+    harmful = _harmful_directions(distances, evidence, evidence.rehearsal) if evidence.rehearsal else ()
+    novelty = Novelty(distances, Witnesses.fit(distances, familiar.logits, familiar.taps, harmful))
     if not options.gate_rate:
         return novelty
-    familiar = evidence.outcomes(replace(head, novelty=novelty))[evidence.partition.threshold_rows]
-    return replace(novelty, threshold=gate_threshold(familiar.novelty[familiar.answered], options.gate_rate))
+    placing = evidence.outcomes(replace(head, novelty=novelty))[evidence.partition.threshold_rows]
+    return replace(novelty, threshold=gate_threshold(placing.novelty[placing.answered], options.gate_rate))
+
+
+def _harmful_directions(distances: TapDistances, evidence: Evidence, rehearsal: ScoredViews) -> tuple[np.ndarray, ...]:
+    clean, sources = (
+        evidence.rows.features(rehearsal.views.sources),
+        rehearsal.views.sources[rehearsal.damaged.positions],
+    )
+    harmed = np.isin(sources, clean.positions[clean.label_is_right]) & ~rehearsal.damaged.label_is_right
+    before = clean[np.searchsorted(clean.positions, sources[harmed])]
+    return harmful_directions(distances, before.taps, rehearsal.damaged[harmed].taps)

@@ -18,6 +18,8 @@ DEFAULT_COVERAGE, DEFAULT_NOVELTY_RATE = 0.9, 0.02
 class CalibrationOptions:
     temperature: str | float = "auto"
     correction: str = "auto"
+    rehearse: str = "auto"
+    adapt: object = None  # unlabelled rows
     shift: str = CLEAN
     coverage: float | None = None
     max_error: float | None = None
@@ -46,6 +48,7 @@ class CalibrationOptions:
         given["shift"] = shift_level(given.get("shift", CLEAN))
         options = cls(**given)
         check_choice("--correction", options.correction, ("auto", "none"))
+        check_choice("--rehearse", options.rehearse, ("auto", "off"))
         check_count("--seed", options.seed, 0)
         if options.coverage and options.max_error:
             raise CalwrapError("Give --coverage or --max-error, not both: each of them sets the threshold.")
@@ -58,6 +61,10 @@ class CalibrationOptions:
                 f"--novelty-rate {options.gate_rate} refuses too much to leave a coverage of "
                 f"{options.target_coverage}. Lower one of them."
             )
+        if options.adapts and options.promises:
+            raise CalwrapError(f"--adapt has no labels to certify {options.promises[0]} on. Leave one of them out.")
+        if options.adapts and (options.temperature == "adaptive" or options.shift != CLEAN):
+            raise CalwrapError("--adapt would count the shift twice with --shift or --temperature adaptive.")
         check_device(options.device)
         return options
 
@@ -66,6 +73,16 @@ class CalibrationOptions:
         """The options that need test rows."""
         asked = {"--max-error": self.max_error, "--set-coverage": self.set_coverage}
         return [flag for flag, value in asked.items() if value]
+
+    @property
+    def adapts(self) -> bool:
+        return self.adapt is not None
+
+    @property
+    def rehearses(self) -> bool:
+        """Whoever chooses how confidence is fitted gets just that."""
+        chosen = self.correction == "none" or self.temperature != "auto" or self.shift != CLEAN or self.adapts
+        return self.rehearse == "auto" and not chosen
 
     @property
     def needs_novelty(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from calwrap.fitting.options import CalibrationOptions
 
 FIT_SHARE, FIT_ROWS = 0.2, 200  # a guarantee is tighter the more rows are left to test it on
+FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Partition:
     def threshold_rows(self) -> np.ndarray:
         """The rows that place the gate and the threshold on confidence."""
         return self.fit if self.tests_thresholds else np.concatenate([self.fit, self.test])
+
+    @property
+    def folds(self) -> np.ndarray:
+        """Each row's fold, for cross-fitting. A `test` row has FOLDS: no fit has seen it."""
+        fitting = np.concatenate([self.reference, self.fit])
+        folds = np.full(len(fitting) + len(self.test), FOLDS)
+        folds[fitting] = np.arange(len(fitting)) % FOLDS
+        return folds
 
     def with_reference(self, rows: int) -> "Partition":
         return replace(self, reference=self.fit[:rows], fit=self.fit[rows:])

@@ -32,7 +32,8 @@ def manifest_of(
         novelty_threshold=head.novelty.threshold if head.novelty else None,
         guarantee=guarantee,
         set_coverage=options.set_coverage,
-        taps=len(head.novelty.gaussians) if head.novelty else 0,
+        taps=len(head.tap_widths) if head.novelty else 0,
+        rehearsal=fitted.rehearsal,
         input=model.input_spec,
         source={**model.source, "calwrap": __version__},
         data=data,
@@ -45,12 +46,13 @@ def _figures(outcomes: Outcomes, options: CalibrationOptions) -> CalibrationFigu
     return {
         "method": options.temperature if isinstance(options.temperature, str) else "fixed",
         "n": len(outcomes.labels),
+        "cross_fitted": True,
         "selective_error_interval": list(clopper_pearson(mistakes, answered)),
         **outcomes.figures(DEFAULT_BINS),
     }
 
 
-def data_record(data: CalibrationData, backbone: Backbone, options: CalibrationOptions) -> DataRecord:
+def data_record(data: CalibrationData, classes: int, backbone: Backbone, options: CalibrationOptions) -> DataRecord:
     splits = {data.split: data.rows} | ({"train": data.training} if data.training else {})
     fingerprints = {name: rows.fingerprint for name, rows in splits.items()}
     if data.trained_on.fingerprint:
@@ -66,6 +68,7 @@ def data_record(data: CalibrationData, backbone: Backbone, options: CalibrationO
         fingerprints=fingerprints,
         sketch=provenance.sketch(splits.values()) if images else "",
         training_sketch=data.trained_on.sketch if images else "",
+        class_mix=(np.bincount(data.rows.labels, minlength=classes) / len(data.rows)).tolist(),
         pixel_mean=mean,
         pixel_std=std,
         columns=list(data.rows.source.headings) if backbone.input_spec.kind == "own" else [],

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from calwrap.data.sources import blocks
-from calwrap.fitting.evidence import Evidence, ReferenceFeatures, ScoredRows
+from calwrap.fitting.evidence import Evidence, ScoredRows
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.schema.errors import CalwrapError
 from calwrap.system.notices import note, warn
@@ -15,13 +14,20 @@ MOST_ROWS, LEAST_ROWS = 10_000, 100  # to learn from
 LEAST_HELD_OUT = 50  # to place a gate at 2% on
 
 
-def with_reference(evidence: Evidence, training: ScoredRows | None, options: CalibrationOptions) -> Evidence:
+def with_reference(
+    evidence: Evidence, training: ScoredRows | None, options: CalibrationOptions, rehearsing: bool
+) -> Evidence:
     """With the training rows as its reference or, failing those, half of the `fit` rows."""
 
     def without(reason: str, say: Callable[[str], None] = warn) -> Evidence:
         if options.temperature == "adaptive":
             raise CalwrapError(f"--temperature adaptive needs the novelty score, but {reason}. Use --temperature auto.")
-        say(f"The novelty gate is off: {reason}.")
+        lost = (
+            "The novelty gate is off" + ", and so is rehearsal" * rehearsing
+            if options.gate_rate
+            else "Rehearsal is off"
+        )
+        say(f"{lost}: {reason}.")
         return evidence
 
     partition, classes = evidence.partition, evidence.rows.scores.logits.shape[1]
@@ -32,18 +38,12 @@ def with_reference(evidence: Evidence, training: ScoredRows | None, options: Cal
         aside = f", since {options.promises[0]} keeps the others aside" if options.promises else ""
         return without(f"it needs {needed} calibration rows to fit on, and has {usable}{aside}")
     if training:
-        features = _features(training, np.arange(len(training.labels)))
+        features = training.features()
     else:
         partition = partition.with_reference(min(MOST_ROWS, max(LEAST_ROWS, usable // 2)))
-        features = _features(evidence.rows, np.sort(partition.reference))
+        features = evidence.rows.features(partition.reference)
     if len(features.labels) < LEAST_ROWS:
         return without(f"it needs {LEAST_ROWS} rows to learn from, and has {len(features.labels)}")
     if absent := classes - len(np.unique(features.labels)):
         return without(f"{absent} of the {classes} classes have no rows to learn from, and would look novel")
     return replace(evidence, partition=partition, reference=features)
-
-
-def _features(rows: ScoredRows, positions: np.ndarray) -> ReferenceFeatures:
-    taps = [np.concatenate(list(blocks(tap, positions))) for tap in rows.scores.taps]
-    finite = np.logical_and.reduce([np.isfinite(tap).all(1) for tap in taps])
-    return ReferenceFeatures([tap[finite] for tap in taps], rows.labels[positions][finite])

@@ -1,7 +1,10 @@
 """Figures as text, the same in the terminal, in tables and in reports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from calwrap.schema.errors import listing
+from calwrap.schema.manifest import Adaptation
 
 UNDEFINED = "–"
 Sets = Mapping[str, Mapping[str, Any]]
@@ -21,6 +24,28 @@ def guarantee_text(guarantee: Mapping[str, Any]) -> str:
     return f"at most {error:g}% of answers are wrong, with {sure:g}% confidence, from {guarantee['rows']:,} rows"
 
 
+def mix_text(shares: Sequence[float], classes: Sequence[str]) -> str:
+    return listing((f"{name} {percent(share)}" for name, share in zip(classes, shares, strict=False)), 4)
+
+
+def adaptation_text(adaptation: Adaptation, classes: Sequence[str]) -> str:
+    mix = mix_text(adaptation["class_mix"], classes)
+    return f"on {adaptation['rows']:,} unlabelled rows, assuming that their class mix is {mix}"
+
+
+def rehearsed_text(sets: Sets) -> str:
+    """Empty if no set was."""
+    names = [name for name, figures in sets.items() if figures.get("rehearsed")]
+    return (
+        f"Rehearsed: {listing(names)}. The file learned from such damage, so that is no test of an unseen shift."
+        * bool(names)
+    )
+
+
+def set_title(name: str, figures: Mapping[str, Any]) -> str:
+    return name + " (rehearsed)" * figures.get("rehearsed", False)
+
+
 def own_and_foreign(sets: Sets) -> tuple[Sets, Sets]:
     own = {name: figures for name, figures in sets.items() if "selective_error" in figures}
     return own, {name: figures for name, figures in sets.items() if name not in own}
@@ -35,6 +60,8 @@ def abstention_table(own: Sets) -> tuple[list[str], list[list[str]]]:
     extras: Columns = {}
     if any("auroc" in each for each in own.values()):
         extras["AUROC"] = lambda each: number(each.get("auroc"))
+    if "decision_accuracy" in first:
+        extras["decision accuracy"] = lambda each: number(each["decision_accuracy"])
     if "set_size" in first:
         extras["set size"] = lambda each: number(each["set_size"], 2)
         extras["set coverage"] = lambda each: percent(each["set_coverage"])
@@ -66,7 +93,7 @@ def _refusals(sets: Sets) -> Columns:
 
 def _table(title: str, sets: Sets, columns: Columns) -> tuple[list[str], list[list[str]]]:
     rows = [
-        [name, f"{each['n']:,}", percent(each["coverage"]), *(cell(each) for cell in columns.values())]
+        [set_title(name, each), f"{each['n']:,}", percent(each["coverage"]), *(cell(each) for cell in columns.values())]
         for name, each in sets.items()
     ]
     return [title, "rows", "answered", *columns], rows

@@ -65,6 +65,7 @@ def assemble(
 ) -> bytes:
     first = prefix(preprocessing, backbone.graph.input[0]) if preprocessing else None
     model = joined(first, backbone, head)
+    _yield_names(model, len(head.graph.node), {value.name for value in head.graph.output})
     prune(model.graph)
     scrub(model)
     model.producer_name, model.producer_version = "calwrap", ""
@@ -73,6 +74,17 @@ def assemble(
     if model.ByteSize() > MAX_BYTES:
         raise CalwrapError("The calibrated file would be over 2 GB, the most that one ONNX file can hold.")
     return model.SerializeToString()
+
+
+def _yield_names(model: onnx.ModelProto, head_nodes: int, outputs: set[str]) -> None:
+    """Rename the backbone's tensors that bear the name of an output which only some heads have."""
+    if clashing := outputs & {value.name for value in model.graph.input}:
+        raise CalwrapError(f'The model\'s input "{clashing.pop()}" has the name of a calwrap output. Rename it.')
+    head, declared = copy.deepcopy(model.graph.node[-head_nodes:]), copy.deepcopy(model.graph.output[:])
+    del model.graph.node[-head_nodes:]
+    rename(model.graph, {name: f"source/{name}_" for name in outputs - set(names.OUTPUTS)})
+    model.graph.node.extend(head)
+    set_items(model.graph.output, declared)
 
 
 def take_apart(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:

@@ -8,7 +8,7 @@ import onnx
 from calwrap.graph.assembly import take_apart
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.schema.figures import Epoch
-from calwrap.schema.manifest import HISTORY_KEY, ROWS_KEY, FittedRows, Manifest, decoded
+from calwrap.schema.manifest import BASELINE_KEY, HISTORY_KEY, ROWS_KEY, FittedRows, Manifest, decoded
 from calwrap.system.files import PathLike, onnx_file
 
 
@@ -35,12 +35,14 @@ class CalibratedFile:
     head: onnx.ModelProto
     history: list[Epoch]
     fitted_rows: FittedRows
+    baseline: str | None  # as JSON. The first files have none
 
     @classmethod
     def of(cls, model: onnx.ModelProto, path: PathLike) -> "CalibratedFile":
         notes = metadata(model)
         manifest, history = Manifest.from_metadata(notes, path), decoded(notes.get(HISTORY_KEY, "[]"), list, path)
-        return cls(manifest, *take_apart(model), history, decoded(notes.get(ROWS_KEY, "{}"), FittedRows, path))
+        fitted_rows = decoded(notes.get(ROWS_KEY, "{}"), FittedRows, path)
+        return cls(manifest, *take_apart(model), history, fitted_rows, notes.get(BASELINE_KEY))
 
     @classmethod
     def read(cls, path: PathLike) -> "CalibratedFile":

@@ -6,11 +6,13 @@ from typing import Any
 from calwrap.formatting.wording import (
     Sets,
     abstention_table,
+    adaptation_text,
     foreign_table,
     guarantee_text,
     number,
     own_and_foreign,
     percent,
+    set_title,
 )
 from calwrap.report import epochs, plots
 from calwrap.report.pages import Section, Strips, Table, mistakes_strip, render, samples
@@ -30,6 +32,8 @@ def model_page(name: str, document: Mapping[str, Any]) -> str:
     )
     if promise := model["guarantee"]:
         subtitle += f" Certified for data like its calibration rows: {guarantee_text(promise)}."
+    if adaptation := model["adaptation"]:
+        subtitle += f" Adapted {adaptation_text(adaptation, model['classes'])}."
     blocks = list(_blocks(own, foreign, model["threshold"]))
     blocks.append(Section("More", [_level_bars(own), samples(document["sets"])]))
     if history := document["history"]:
@@ -41,7 +45,7 @@ def model_page(name: str, document: Mapping[str, Any]) -> str:
 def reliability_figure(own: Sets) -> Figure:
     panels = [
         (
-            f"{name}: ECE {number(each['raw']['ece'])} → {number(each['calibrated']['ece'])}",
+            f"{set_title(name, each)}: ECE {number(each['raw']['ece'])} → {number(each['calibrated']['ece'])}",
             plots.reliability({colour: each[stage]["bins"] for stage, colour in STAGES.items()}),
         )
         for name, each in own.items()
@@ -63,7 +67,7 @@ def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
     yield reliability_figure(own)
     panels = [
         (
-            f"{level}: AURC {number(each['calibrated']['aurc'])}",
+            f"{set_title(level, each)}: AURC {number(each['calibrated']['aurc'])}",
             plots.risk_coverage(
                 {colour: each[stage]["risk"] for stage, colour in STAGES.items()},
                 {COLOURS[6]: (each["coverage"], each["selective_error"])},

@@ -27,7 +27,11 @@ def _calibration(group: Group) -> Table:
     ]
     caption = (
         f"ECE in {group.first['scoring']['bins']} bins, on the test split. “Temperature” is plain scaling, fitted on "
-        "the validation split; “as exported” adds the correction where one is needed."
+        "the validation split; “as exported” adds the correction where one is needed"
+    ) + (
+        ", and rehearses damage like that of T1 to T3, so they are no test of an unseen shift."
+        if group.first.get("head", {}).get("rehearse") == "auto"
+        else "."
     )
     return Table("Calibration", caption, ["plugin", "seeds", "validation accuracy", *header], rows)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from calwrap.formatting.wording import Sets, percent
+from calwrap.formatting.wording import Sets, percent, rehearsed_text
 
 TRUSTED_ECE, ROUGH_ECE = 0.03, 0.08
 FEW_ROWS = 1000
@@ -39,6 +39,7 @@ def _failures(own: Sets, foreign: Sets) -> str:
         findings.append(f"It is worst on {name}, where it is {confidence} sure and {accuracy} right.")
     elif len(own) > 1:
         findings.append("Confidence holds on every set that was scored.")
+    findings += filter(None, [rehearsed_text(own)])
     first = next(iter(own.values()))
     # By the upper end of its interval, so that a class of two rows does not win by chance.
     weakest = min(first["classes"], key=lambda each: each["accuracy"] + 1 / math.sqrt(each["n"]))

@@ -7,13 +7,14 @@ import numpy as np
 
 from calwrap.data.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
 from calwrap.data.readers.folders import image_files
-from calwrap.graph.names import REASONS
+from calwrap.graph.names import DECISION, REASONS
 from calwrap.runtime.predictor import Predictor
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.results import Prediction
 from calwrap.system.notices import progress
 
 COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
+LATER_COLUMNS = ("decision",)  # only for the files that have them, so that a CSV keeps its shape
 
 
 def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[Prediction]:
@@ -27,6 +28,8 @@ def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterat
             "reason": REASONS[outputs["reason"][row]],
             "novelty": float(outputs["novelty"][row]),
         }
+        if DECISION in outputs:
+            record["decision"] = classes[outputs[DECISION][row]]
         if sets is not None:
             record["prediction_set"] = [classes[k] for k in np.flatnonzero(sets[row]).tolist()]
         yield record

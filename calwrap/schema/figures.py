@@ -33,6 +33,7 @@ class Figures(Abstentions):
     selective_error: float | None
     wrong_and_answered: float
     set_coverage: NotRequired[float]
+    decision_accuracy: NotRequired[float]
     raw: Metrics
     calibrated: Metrics
 
@@ -40,6 +41,7 @@ class Figures(Abstentions):
 class CalibrationFigures(Figures):
     method: str
     n: Count
+    cross_fitted: NotRequired[bool]  # each row was judged by a head that was fitted without it
     selective_error_interval: Annotated[list[float], Meta(min_length=2, max_length=2)]
 
 

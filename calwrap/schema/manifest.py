@@ -3,9 +3,9 @@
 Keys may be added without a new format number, so one that a later version wrote is passed over.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -14,11 +14,12 @@ from calwrap.schema.errors import CalwrapError, cause, check_format, listing
 from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 
-FORMAT = 1
+FORMAT = 2  # the newest. A file has the lowest that describes it: 2 only with a `decision` output
 KEY = "calwrap"
-# These two are kept apart from the manifest because they are long.
+# These are kept apart from the manifest because they are long.
 HISTORY_KEY = "calwrap.history"  # the training run's epochs
 ROWS_KEY = "calwrap.rows"  # a short hash of each row that was trained or calibrated on
+BASELINE_KEY = "calwrap.baseline"  # what `--adapt` needs of the labelled rows
 
 Stored = TypeVar("Stored")
 InputKind = Literal["image", "tensor", "own", "scores"]
@@ -59,6 +60,35 @@ class Guarantee(TypedDict):
     tested_rows: int
 
 
+class ConfidenceFigures(TypedDict):
+    ece: float
+    brier: float  # of `confidence`, as a forecast that `label` is right
+    mean_confidence: float
+
+
+class Rehearsal(TypedDict):
+    """The figures are on views whose image, and one of whose families, were held out of the fit."""
+
+    kept: bool
+    families: list[str]
+    images: int
+    views: int
+    held_out_views: int
+    accuracy: float
+    before: ConfidenceFigures
+    after: ConfidenceFigures
+
+
+class Adaptation(TypedDict):
+    """The figures are on the unlabelled rows."""
+
+    rows: Count
+    class_mix: list[float]  # that they were assumed to have
+    shifted: bool  # they looked unlike the calibration rows
+    overruled: Share  # `decision` is not `label`
+    mean_confidence: Share
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataRecord:
     """The calibration data, described without a path."""
@@ -74,14 +104,7 @@ class DataRecord:
     pixel_std: list[float] | None = None
     training_sketch: Sketch = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
     columns: list[str] = field(default_factory=list)  # the headings of a CSV of features
-
-    def check_columns(self, title: str, headings: Sequence[str]) -> None:
-        """A model takes features by position, so another order would go wrong unnoticed."""
-        ours, theirs = ([name.casefold() for name in names or ()] for names in (self.columns, headings))
-        if ours and theirs and ours != theirs:
-            raise CalwrapError(
-                f"{title} has the columns {listing(headings)}, but the file takes, in order: {listing(self.columns)}."
-            )
+    class_mix: list[Share] | None = None  # each class's share of the rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +123,12 @@ class Manifest:
     guarantee: Guarantee | None = None
     set_coverage: Share | None
     taps: int
+    rehearsal: Rehearsal | None = None
+    adaptation: Adaptation | None = None
+
+    def __post_init__(self) -> None:
+        if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):
+            raise ValueError("its class mix does not match its classes")
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], what: object) -> "Manifest":
@@ -122,9 +151,17 @@ class _Versioned:
     format: object = None
 
 
-def decoded(text: str, kind: type[Stored], what: object) -> Stored:
-    """One entry of a file's metadata, checked against its type."""
+def decoded(text: str, kind: type[Stored], what: object, hook: Callable[[type, Any], object] | None = None) -> Stored:
+    """One entry of a file's metadata, checked against its type. `hook` reads the types that JSON lacks."""
     try:
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind, dec_hook=hook)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise CalwrapError(f"{what} has a damaged manifest ({cause(error)}). Export it again.") from error
+
+
+def check_columns(title: str, headings: Sequence[str], expected: Sequence[str]) -> None:
+    """A model takes features by position, so another order would go wrong unnoticed."""
+    if expected and headings and [name.casefold() for name in expected] != [name.casefold() for name in headings]:
+        raise CalwrapError(
+            f"{title} has the columns {listing(headings)}, but the file takes, in order: {listing(expected)}."
+        )

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import NotRequired, TypedDict
 
 from calwrap.schema.figures import Abstentions, CalibrationFigures, Epoch, Metrics
-from calwrap.schema.manifest import Guarantee, InputKind, Manifest, Source
+from calwrap.schema.manifest import Adaptation, Guarantee, InputKind, Manifest, Rehearsal, Source
 
 
 class PreprocessingJson(TypedDict):
@@ -35,6 +35,7 @@ class DataJson(TypedDict):
     pixel_std: list[float] | None
     training_sketch: str
     columns: list[str]
+    class_mix: list[float] | None
 
 
 class ManifestJson(TypedDict):
@@ -54,6 +55,8 @@ class ManifestJson(TypedDict):
     guarantee: Guarantee | None
     set_coverage: float | None
     taps: int
+    rehearsal: Rehearsal | None
+    adaptation: Adaptation | None
 
 
 def manifest_json(manifest: Manifest) -> ManifestJson:
@@ -92,6 +95,8 @@ class SetResult(Abstentions):
     selective_error: NotRequired[float | None]
     wrong_and_answered: NotRequired[float]
     set_coverage: NotRequired[float]
+    decision_accuracy: NotRequired[float]
+    rehearsed: NotRequired[bool]  # the file learned from this kind of shift, so it is no test of unseen ones
     official: NotRequired[OfficialMetric]
     auroc: NotRequired[float]
     auroc_confidence: NotRequired[float]
@@ -117,6 +122,7 @@ Prediction = TypedDict(
         "path": str,
         "label": int,
         "class": str,
+        "decision": str,
         "confidence": float,
         "abstain": bool,
         "reason": str | None,

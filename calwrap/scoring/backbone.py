@@ -2,9 +2,8 @@
 
 import functools
 import hashlib
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from calwrap.data import damage
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, shift_images
+from calwrap.data.sources import Columns
+from calwrap.data.views import Views
 from calwrap.graph import names
 from calwrap.graph.assembly import digest, joined
 from calwrap.graph.builder import dimensions
@@ -26,8 +28,9 @@ from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.manifest import InputSpec
 from calwrap.scoring import cache
 from calwrap.system import ranks
-from calwrap.system.notices import progress
+from calwrap.system.notices import note, progress
 
+Feeds = dict[str, np.ndarray]
 BATCH_PIXELS = 2**19  # the default batch holds about this many, which keeps feature maps near the CPU's cache
 
 
@@ -35,9 +38,16 @@ BATCH_PIXELS = 2**19  # the default batch holds about this many, which keeps fea
 class Scores:
     """A backbone's outputs for some rows, as [N, width] HDF5 datasets."""
 
-    logits: Any
-    taps: list[Any]
+    columns: Columns  # by the name of the backbone's output: the logits, and then the taps
     cached: bool
+
+    @property
+    def logits(self) -> Any:
+        return self.columns[names.LOGITS]
+
+    @property
+    def taps(self) -> list[Any]:
+        return list(self.columns.values())[1:]
 
 
 class Backbone:
@@ -99,7 +109,7 @@ class Backbone:
         """If not, the rows are arrays for the backbone's own inputs."""
         return self.input_spec.preprocessing is not None and rows.source.has_images
 
-    def feeds(self, rows: Rows, shift: str = CLEAN, seed: int = 0, start: int = 0) -> dict[str, np.ndarray]:
+    def feeds(self, rows: Rows, shift: str = CLEAN, seed: int = 0, start: int = 0) -> Feeds:
         if self.takes_pixels(rows):
             return {names.PIXELS: shift_images(self.pixels(rows), shift, seed, range(start, start + len(rows)))}
         if shift != CLEAN:
@@ -112,14 +122,14 @@ class Backbone:
         ]
         return array_feeds(ports, rows.source.columns, rows.index)
 
-    def graph_feeds(self, rows: Rows) -> dict[str, np.ndarray]:
+    def graph_feeds(self, rows: Rows) -> Feeds:
         """What the model's own inputs receive."""
         feeds = self.feeds(rows)
         if names.PIXELS not in feeds:
             return feeds
         return Session(self._normaliser().SerializeToString()).run(feeds, step=1)
 
-    def run(self, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def run(self, feeds: Feeds) -> Feeds:
         return self._session(names.PIXELS in feeds).run(feeds, 1 if self.input_spec.row_by_row else None)
 
     def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
@@ -128,14 +138,33 @@ class Backbone:
         entry = cache.read_in_order(path, rows.hashes)
         # The first entries were named for their labels too, with 0 for a row that has none.
         entry = entry or cache.read_entry(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), len(rows))
+
+        def prepare(batch: range) -> Feeds:
+            return self.feeds(rows.take(slice(batch.start, batch.stop)), shift, seed, batch.start)
+
+        if entry is None and self.takes_pixels(rows):
+            rows.check_images()
+        return self._completed(entry, path, rows.hashes, prepare, title)
+
+    def view_scores(self, views: Views) -> Scores:
+        def prepare(batch: range) -> Feeds:
+            return {names.PIXELS: views.made(batch, self.pixels(views.rows.take(views.needed(batch))))}
+
+        path = self._entry_path(views.hashes, None, f"damage {damage.VERSION}", views.seed)
+        entry = cache.read_entry(path, len(views))
+        if entry is None:
+            note(f"Rehearsing on {len(views):,} damaged views of the calibration images")
+        return self._completed(entry, path, views.hashes, prepare, "Rehearsing")
+
+    def _completed(
+        self, entry: Columns | None, path: Path, hashes: np.ndarray, prepare: Callable[[range], Feeds], title: str
+    ) -> Scores:
+        """The entry, which is computed unless every rank has it."""
         cached = all(ranks.gather(entry is not None))
         if entry is None or not cached:
-            if self.takes_pixels(rows):
-                rows.check_images()
-            batches = progress(self._outputs(rows, shift, seed), title, -(-len(rows) // self.batch_size))
-            entry = cache.write_entry(path, rows.hashes, batches)
-        logits, *taps = (entry[_column(output.name)] for output in self.model.graph.output)
-        return Scores(logits, taps, cached)
+            batches = [range(len(hashes))[at : at + self.batch_size] for at in range(0, len(hashes), self.batch_size)]
+            entry = cache.write_entry(path, hashes, progress(self._outputs(prepare, batches), title, len(batches)))
+        return Scores({output.name: entry[_column(output.name)] for output in self.model.graph.output}, cached)
 
     def _entry_path(self, hashes: np.ndarray, labels: np.ndarray | None, shift: str, seed: int) -> Path:
         content = hashes.astype("<u8").tobytes() + (b"" if labels is None else labels.astype("<i8").tobytes())
@@ -148,14 +177,11 @@ class Backbone:
             [self.provider, PROVIDER_OPTIONS[CUDA] if self.provider == CUDA else None],
         )
 
-    def _outputs(self, rows: Rows, shift: str, seed: int) -> Iterator[dict[str, np.ndarray]]:
-        def prepare(batch: tuple[int, Rows]) -> dict[str, np.ndarray]:
-            return self.feeds(batch[1], shift, seed, batch[0])
-
-        mine = itertools.islice(rows.batches(self.batch_size), ranks.rank(), None, ranks.count())
-        outputs = map(self.run, prefetched(prepare, mine, 2 if self.provider == CPU else 8))
+    def _outputs(self, prepare: Callable[[range], Feeds], batches: list[range]) -> Iterator[Feeds]:
         # Under torchrun the ranks take batches in turn, and each ends with them all.
-        for _ in range(0, len(rows), self.batch_size * ranks.count()):
+        mine = batches[ranks.rank() :: ranks.count()]
+        outputs = map(self.run, prefetched(prepare, mine, 2 if self.provider == CPU else 8))
+        for _ in batches[:: ranks.count()]:
             for batch in filter(None, ranks.gather(next(outputs, None))):
                 yield {_column(name): values for name, values in batch.items()}
 

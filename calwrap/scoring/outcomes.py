@@ -1,5 +1,6 @@
 """Run a head in ONNX Runtime over cached scores, and keep a few numbers for each row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,7 @@ class Outcomes:
     calibrated: RowScores  # of `label`; its confidence is the graph's own output
     set_size: np.ndarray | None = None
     set_covers: np.ndarray | None = None
+    overruled: np.ndarray | None = None  # `decision` is not `label`, in a file that has both
 
     @property
     def answered(self) -> np.ndarray:
@@ -58,22 +60,34 @@ class Outcomes:
         }
         if self.set_covers is not None:
             figures["set_coverage"] = share(self.set_covers)
+        if self.overruled is not None:
+            figures["decision_accuracy"] = share(~self.wrong)
         return figures
 
 
 def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outcomes:
-    session = Session(with_calibrated_scores(head).SerializeToString())
-    columns = dict(zip((value.name for value in head.graph.input), (scores.logits, *scores.taps), strict=False))
+    return run_heads([head], np.zeros(len(labels), int), scores, labels)
+
+
+def run_heads(heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: Scores, labels: np.ndarray) -> Outcomes:
+    """Each row through the head that `which` names for it. The heads have the same inputs."""
+    sessions = [Session(with_calibrated_scores(head).SerializeToString()) for head in heads]
+    columns = {value.name: scores.columns[value.name] for value in heads[0].graph.input}
     step = max(1, BLOCK_CELLS // sum(column.shape[1] for column in columns.values()))
     kept, raw, calibrated = (dict[str, np.ndarray]() for _ in range(3))
     for start in range(0, len(labels), step):
-        rows = slice(start, start + step)
-        out = session.run({name: column[rows] for name, column in columns.items()})
-        for whole, block in zip((kept, raw, calibrated), _row_figures(out, labels[rows]), strict=True):
-            for name, values in block.items():
-                if name not in whole:
-                    whole[name] = np.empty(len(labels), values.dtype)
-                whole[name][rows] = values
+        feeds, turns = (
+            {name: column[start : start + step] for name, column in columns.items()},
+            which[start : start + step],
+        )
+        for number in np.unique(turns):
+            own = np.flatnonzero(turns == number)
+            out = sessions[number].run(feeds if len(heads) == 1 else {name: each[own] for name, each in feeds.items()})
+            for whole, block in zip((kept, raw, calibrated), _row_figures(out, labels[start + own]), strict=True):
+                for name, values in block.items():
+                    if name not in whole:
+                        whole[name] = np.empty(len(labels), values.dtype)
+                    whole[name][start + own] = values
     for column in raw["brier"], raw["nll"], calibrated["brier"], calibrated["nll"]:
         column[labels == NO_LABEL] = np.nan
     return Outcomes(labels, raw=RowScores(**raw), calibrated=RowScores(**calibrated), **kept)
@@ -81,12 +95,18 @@ def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outco
 
 def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
     """The fields of Outcomes, of its raw scores and of its calibrated ones."""
-    invalid, rows, decision = out["reason"] == names.INVALID, np.arange(len(truth)), out.get("decision", out["label"])
+    invalid, rows, decision = (
+        out["reason"] == names.INVALID,
+        np.arange(len(truth)),
+        out.get(names.DECISION, out["label"]),
+    )
     row = {"decision": decision, "reason": out["reason"], "novelty": out["novelty"]}
     row["decision_probability"] = np.where(invalid, np.float32(0), out["probabilities"][rows, decision])
     row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][rows, truth])
     if "prediction_set" in out:
         row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][rows, truth]}
+    if names.DECISION in out:
+        row["overruled"] = decision != out["label"]
     raw = RowScores.from_logits(out["logits"], truth)
     out[names.CALIBRATED][invalid] = np.nan
     proper = RowScores.from_logits(out[names.CALIBRATED], truth)

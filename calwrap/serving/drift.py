@@ -25,8 +25,9 @@ def surprise(observed: float, expected: float, rows: float) -> float:
 
 class Drift:
     def __init__(self, manifest: Manifest) -> None:
-        self._calibration_rows = rows = manifest.calibration["n"]
-        expected = 1 - manifest.expected_coverage, 1 - manifest.calibration["calibrated"]["mean_confidence"]
+        adaptation, figures = manifest.adaptation, manifest.calibration
+        self._calibration_rows = rows = adaptation["rows"] if adaptation else figures["n"]
+        expected = 1 - manifest.expected_coverage, 1 - (adaptation or figures["calibrated"])["mean_confidence"]
         self._expected = [(share * rows + 0.5) / (rows + 1) for share in expected]  # never exactly 0 or 1
         self._recent: deque[tuple[bool, float]] = deque(maxlen=WINDOW)
 

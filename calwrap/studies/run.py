@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -27,6 +28,7 @@ from calwrap.system.files import sha256, write_atomically
 
 FORMAT = 1
 RESULT = "result.json"
+FIRST_IDS = r"-seed\d+-[0-9a-f]{8}$"  # they have no hash of the scoring
 
 
 class Baseline(TypedDict):
@@ -50,6 +52,11 @@ def stored_result(run: Run, folder: Path) -> Result | None:
     return result if scoring == json.loads(json.dumps(asdict(run.scoring))) else None
 
 
+def study_rehearsal(runs: Path) -> str:
+    """`off` for a study that was begun before rehearsal, so that all of its runs ship the same kind of head."""
+    return "off" if any(re.search(FIRST_IDS, folder.name) for folder in runs.glob("*")) else "auto"
+
+
 def plugin_code(run: Run) -> dict[str, str]:
     """A hash of each plugin's module, but for calwrap's own, whose results stay valid from release to release."""
     installed = discover().plugins
@@ -59,12 +66,12 @@ def plugin_code(run: Run) -> dict[str, str]:
     }
 
 
-def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> None:
+def perform(run: Run, plan: Plan, folder: Path, rehearse: str, device: str, download: bool) -> None:
     data, checkpoint, model = plan.located(run.settings.data), folder / "model.pt", folder / "model.onnx"
     common: Mapping[str, Any] = {"device": device, "download": download, "data": data}
     _borrow_checkpoint(run, checkpoint)
     train(**{**asdict(run.settings), **common}, resume=True, out=checkpoint)
-    export(checkpoint, device=device, out=model)
+    export(checkpoint, rehearse=rehearse, device=device, out=model)
     foreign = {plan.located(name): name for name in run.scoring.ood}
     tested = run_evaluation(model, shift=run.scoring.shift, ood=list(foreign), bins=run.scoring.bins, **common)
     document = with_details(tested)
@@ -76,6 +83,7 @@ def perform(run: Run, plan: Plan, folder: Path, device: str, download: bool) -> 
         "settings": asdict(run.settings),
         "scoring": asdict(run.scoring),
         "code": plugin_code(run),
+        "head": {"rehearse": rehearse},
         "evaluation": document,
         "baselines": _baselines(model, tested, common),
     }

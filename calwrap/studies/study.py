@@ -9,7 +9,7 @@ from calwrap.runtime.sessions import check_device
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.studies.outputs import StudyResult, write_outputs
 from calwrap.studies.plan import read_plan
-from calwrap.studies.run import perform, plugin_code, run_folder, stored_result
+from calwrap.studies.run import perform, plugin_code, run_folder, stored_result, study_rehearsal
 from calwrap.system import ranks
 from calwrap.system.files import write_atomically
 from calwrap.system.notices import note, warn
@@ -34,6 +34,7 @@ def study(
         raise CalwrapError(f'--shard must be this machine\'s number and how many there are, as in 1/4, not "{shard}".')
     check_device(device)
     folders = {run: run_folder(run, out / "runs") for run in plan.runs}
+    rehearse = study_rehearsal(out / "runs")
     mine = plan.runs[int(found[1]) - 1 :: int(found[2])][ranks.rank() :: ranks.count()]
     for number, run in enumerate(mine, 1):
         if stored := stored_result(run, folders[run]):
@@ -43,7 +44,7 @@ def study(
         note(f"Run {number} of {len(mine)}: {run.id}")
         (folders[run] / ERROR).unlink(missing_ok=True)
         try:
-            perform(run, plan, folders[run], device, download)
+            perform(run, plan, folders[run], rehearse, device, download)
         except Exception as error:  # whatever stops one run, the others still deserve their turn
             message = str(error) if isinstance(error, CalwrapError) else f"{type(error).__name__}: {cause(error)}"
             warn(f"{run.id} failed: {message}")

@@ -1,7 +1,6 @@
 """The gate, the adaptive temperature, the guarantee and prediction sets, as they behave in the written file."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,8 @@ from scipy.stats import binom
 
 import calwrap
 from calwrap.calibration.correction import ScoreMap
-from calwrap.calibration.mahalanobis import fit_gaussians
+from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
+from calwrap.calibration.witnesses import Witnesses
 from calwrap.fitting import fit_decision, fit_scaling
 from calwrap.graph import names
 from calwrap.graph.head.adaptive import AdaptiveTemperature
@@ -50,15 +50,24 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     logs = np.stack(logs, 1)
     z = (logs - logs[300:600].mean(0)) / logs[300:600].std(0)
 
-    familiar = [tap[:300] for tap in taps]
-    novelty = replace(Novelty.standardised(fit_gaussians(familiar, labels[:300], 3), logs[300:600]), threshold=2.0)
+    familiar, logits = [tap[:300] for tap in taps], random.normal(0, 3, (700, 3)).astype(np.float32)
+    distances = TapDistances.standardised(fit_gaussians(familiar, labels[:300], 3), [tap[300:600] for tap in taps])
+    witnesses = Witnesses.fit(distances, logits[300:600], [tap[300:600] for tap in taps], ())
     adaptive = AdaptiveTemperature.fit(familiar, 0.1, may_reorder=scaling.weights is not None)
-    logits = random.normal(0, 3, (700, 3)).astype(np.float32)
     taps[0][-1, 0] = np.nan
     feeds = {names.LOGITS: logits, names.TAP + "0": taps[0], names.TAP + "1": taps[1]}
-    out = run_onnx(Head(3, Scaling(scaling), novelty, adaptive, Decision(0.6)).build(), **feeds)
-    votes = np.where(z > 3, 4 * z - 9, z).sum(1)
-    np.testing.assert_allclose(out["novelty"][:-1], (votes / z[300:600].sum(1).std())[:-1], atol=1e-3)
+    head = Head(3, Scaling(scaling), Novelty(distances, witnesses, 2.0), adaptive, Decision(0.6), (6, 8))
+    out = run_onnx(head.build(), **feeds)
+
+    def standard(values):
+        return (values - values[300:600].mean()) / values[300:600].std()
+
+    of_all = np.linalg.inv(covariance + np.cov(centres.T, bias=True))
+    relative = standard(np.exp(logs[:, 1]) - cdist(unit, [centres.mean(0)], "mahalanobis", VI=of_all)[:, 0] ** 2)
+    flatness = standard((logits - logits.max(1, keepdims=True)).clip(witnesses.lowest_gap).mean(1))
+    unknown = 1 + standard(0.15 * z.sum(1) + relative + flatness) / 2
+    expected = standard(np.max([standard(z.sum(1) + 1.5 * relative), unknown, z[:, 0]], 0))
+    np.testing.assert_allclose(out["novelty"][:-1], expected[:-1], atol=2e-3, rtol=1e-3)
     length = np.linalg.norm(taps[1], axis=1, keepdims=True)
     heat = (z - 1.25).clip(0, 4) @ [[0.25], [0.6]] * length / length[:300].mean()
     heated = softmax(scaling.apply(logits) / (1 + heat), 1)[np.arange(700), logits.argmax(1)]
@@ -96,7 +105,9 @@ def test_without_a_gate_novelty_is_zero(options):
 
 def test_adaptive_is_the_scalar_on_familiar_rows_and_less_sure_on_others():
     images = np.vstack([FRESH, ODD])
-    scalar, adaptive = (wrapped(temperature=each) and run_onnx("m.onnx", image=images) for each in ("auto", "adaptive"))
+    scalar, adaptive = (
+        wrapped(temperature=each, rehearse="off") and run_onnx("m.onnx", image=images) for each in ("auto", "adaptive")
+    )
     drop = scalar["confidence"] - adaptive["confidence"]
     np.testing.assert_array_equal(scalar["label"], adaptive["label"])
     assert drop.min() > -1e-6 and (abs(drop[:3000]) < 1e-6).mean() > 0.75 and (drop[3000:] > 0).all()

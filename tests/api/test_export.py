@@ -64,7 +64,8 @@ def test_logits_are_torchs_and_a_given_temperature_is_used_as_it_is(checkpoint, 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9, 1.0])
 def test_the_reported_figures_are_those_of_the_deployed_file(checkpoint, validation, coverage):
-    manifest = calwrap.export(checkpoint, coverage=coverage, out="m.onnx")["model"]
+    """With a given temperature, so that cross-fitting has nothing to fit."""
+    manifest = calwrap.export(checkpoint, temperature=0.25, coverage=coverage, out="m.onnx")["model"]
     out, figures = run_onnx("m.onnx", image=validation[0]), manifest["calibration"]
     right = out["label"] == validation[1]
     assert (~out["abstain"]).mean() == manifest["expected_coverage"] == pytest.approx(coverage)

@@ -133,3 +133,13 @@ def test_a_faulty_study_file_is_refused_before_any_run(cli, text, message):
     Path("s.toml").write_text(text)
     cli("study", "s.toml", fails=message)
     assert not Path("s-results").exists()
+
+
+def test_a_study_that_was_begun_without_rehearsal_goes_on_without_it(finished, tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path, dirs_exist_ok=True)
+    Path("study.toml").write_text(Path("study.toml").read_text() + "seed = [0, 1]")
+    monkeypatch.setattr(runner, "write_outputs", lambda name, results, *rest: {"results": results})
+    _, later = runner.study(Path("study.toml"))["results"]
+    assert later["head"] == {"rehearse": "off"} and later["evaluation"]["model"]["rehearsal"] is None
+    fresh = json.loads(next(finished.glob("s-results/runs/*/result.json")).read_text())
+    assert fresh["head"] == {"rehearse": "auto"} and fresh["evaluation"]["sets"]["T1"]["rehearsed"]

@@ -28,11 +28,14 @@ def as_array(value: Any) -> np.ndarray:
     return array.astype(str) if array.dtype.kind == "O" else array
 
 
-def from_object(data: Any) -> Dataset:
+def from_object(data: Any, labelled: bool = True) -> Dataset:
+    """Unless `labelled`, an array will do, and so will items that are inputs alone."""
+    if not labelled and hasattr(data, "shape"):
+        data = {UNNAMED: data}
     if isinstance(data, Mapping) or (
         isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple)
     ):
-        return from_columns(TITLE, _columns(data))
+        return from_columns(TITLE, _columns(data), labelled)
     if isinstance(data, np.ndarray) or not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
         raise CalwrapError(
             "data must be a name, a path, (inputs, labels), a dict of arrays, a Dataset or a DataLoader, "
@@ -41,7 +44,7 @@ def from_object(data: Any) -> Dataset:
     # Each item is read once and kept on disk, since a Dataset may be random and a DataLoader shuffled.
     folder = Path(tempfile.mkdtemp(prefix="calwrap-"))
     try:
-        dataset = _spooled(_batches(data), folder, _class_names(data))
+        dataset = _spooled(_batches(data, labelled), folder, _class_names(data), labelled)
     except BaseException:
         rmtree(folder, ignore_errors=True)
         raise
@@ -70,9 +73,15 @@ def _columns(batch: Any) -> dict[str, np.ndarray]:
     return columns
 
 
-def _batches(data: Any) -> Iterator[dict[str, np.ndarray]]:
+def _batches(data: Any, labelled: bool) -> Iterator[dict[str, np.ndarray]]:
+    def columns(batch: Any) -> dict[str, np.ndarray]:
+        if not labelled and not isinstance(batch, Mapping):
+            batch = batch[0] if isinstance(batch, tuple | list) else batch
+            batch = batch if isinstance(batch, Mapping) else {UNNAMED: batch}
+        return _columns(batch)
+
     if getattr(data, "batch_sampler", None) is not None:
-        yield from map(_columns, data)
+        yield from map(columns, data)
         return
 
     def one_row(value: Any) -> Any:
@@ -83,12 +92,14 @@ def _batches(data: Any) -> Iterator[dict[str, np.ndarray]]:
         return as_array(value)[None]
 
     for item in data if hasattr(data, "__iter__") else (data[row] for row in range(len(data))):
-        yield _columns(tuple(map(one_row, item[:2])) if isinstance(item, tuple | list) else one_row(item))
+        yield columns(tuple(map(one_row, item[:2])) if isinstance(item, tuple | list) else one_row(item))
 
 
-def _spooled(batches: Iterator[dict[str, np.ndarray]], folder: Path, classes: Any) -> Dataset:
+def _spooled(batches: Iterator[dict[str, np.ndarray]], folder: Path, classes: Any, labelled: bool) -> Dataset:
     labels, files, layouts = [], list[Path](), dict[str, Any]()
     for batch in batches:
+        if not labelled:
+            batch["labels"] = np.zeros(len(next(iter(batch.values()))), np.int64)
         if "labels" not in batch:
             raise CalwrapError(f'{TITLE} has items with no "label".')
         labels.append(batch.pop("labels"))

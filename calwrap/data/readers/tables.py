@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -15,13 +16,14 @@ import numpy as np
 from calwrap.data.images import SUFFIXES as IMAGE_SUFFIXES
 from calwrap.data.readers.folders import SPLIT_NAMES, class_name
 from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
-from calwrap.data.sources import ArraySource, FileSource
+from calwrap.data.sources import ArraySource, FileSource, Source
 from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, cause, listing
 from calwrap.system.notices import warn
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2**28
+NUMBER = r"[-−+]?[\d.,]+([eE][-+]?\d+)?%?"
 HEADER_WITHIN = 50  # lines
 LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
 PATH_WORDS = ("path", "filepath", "filename", "file", "image", "imagepath")
@@ -74,6 +76,30 @@ def read_csv(path: Path) -> Dataset:
     return Dataset(str(path), _splits(table, rows), classes, names_columns=names_columns)
 
 
+def read_unlabelled_csv(path: Path) -> Dataset:
+    """Image paths, or numbers. A column of labels is passed over."""
+    table = _table(path, labelled=False)
+    if (path_at := table.find(PATH_WORDS)) is None:
+        numbers, headings = _numbers(table, table.find(LABEL_WORDS))
+        source: Source = ArraySource({"scores": numbers}, [f"line {line}" for line in table.rows], headings)
+    else:
+        source = FileSource([_located(path, line, text) for line, text in table.column(path_at).items()])
+    return Dataset(str(path), {WHOLE: Rows.unlabelled(source, len(table.rows))}, None)
+
+
+def classes_named(headings: Sequence[str], known: Sequence[str]) -> tuple[str, ...] | None:
+    """The classes that columns of scores are headed with, if they are these."""
+    wanted = sorted(name.casefold() for name in known)
+    spellings = (list(headings), _without_stem(headings)) if len(headings) > 1 else ()
+    return next((tuple(names) for names in spellings if sorted(name.casefold() for name in names) == wanted), None)
+
+
+def _without_stem(headings: Sequence[str]) -> list[str]:
+    """p_cat, p_dog → cat, dog"""
+    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
+    return [name[stem.end() if stem else 0 :] for name in headings]
+
+
 def _word(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
 
@@ -100,8 +126,11 @@ def _positions(labels: list[str], classes: tuple[str, ...]) -> list[int]:
     return [positions[label.casefold()] for label in labels]
 
 
-def _table(path: Path) -> Table:
-    """The header is the first line that, under some separator, has a label column beside another."""
+def _table(path: Path, labelled: bool = True) -> Table:
+    """The header is the first line that, under some separator, has a label column beside another.
+
+    Rows that need no labels may do without: then it is the line above the first that holds a number or an image.
+    """
     lines = io.StringIO(read_text(path)).readlines()
     try:
         for at, line in enumerate(lines[:HEADER_WITHIN]):
@@ -115,11 +144,32 @@ def _table(path: Path) -> Table:
                     return _body(path, cells, lines, at + 1, separator)
                 if len(cells) == 2 and PureWindowsPath(cells[0]).suffix.lower() in IMAGE_SUFFIXES:
                     return _body(path, ["path", "label"], lines, at, separator)
+        if not labelled:
+            return _headed_by_position(path, lines)
     except csv.Error as error:
         raise CalwrapError(f"{path} is not a CSV that can be read: {cause(error)}.") from error
     raise CalwrapError(
         f'{path} has no header with a "label" column. Start it with path,label or with label and scores.'
     )
+
+
+def _headed_by_position(path: Path, lines: list[str]) -> Table:
+    filled = [at for at, line in enumerate(lines[:HEADER_WITHIN]) if line.strip(" ,;|\t\r\n")]
+    for header_at, first_at in itertools.pairwise(filled):
+        separator = max(",;\t|", key=lines[header_at].count) if re.search("[,;\t|]", lines[header_at]) else ";"
+        header, first = (
+            [cell.strip() for cell in row]
+            for row in csv.reader([lines[header_at], lines[first_at]], delimiter=separator)
+        )
+        is_value = [
+            bool(re.fullmatch(NUMBER, cell)) or PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES for cell in first
+        ]
+        # Classes may be called 0, 1, 2, so a line of whole numbers in order is a header.
+        if any(is_value) and first != list(map(str, range(len(first)))):
+            if any(re.fullmatch(NUMBER, cell) and not cell.isdecimal() for cell in header):
+                break
+            return _body(path, header, lines, header_at + 1, separator)
+    raise CalwrapError(f"{path} needs a header, and under it image paths or numbers.")
 
 
 def _body(path: Path, header: list[str], lines: list[str], start: int, separator: str) -> Table:
@@ -148,18 +198,23 @@ def _located(table: Path, line: int, text: str) -> Path:
     raise CalwrapError(f'{table}, line {line}: there is no file "{text[:200]}". Paths start from the CSV\'s folder.')
 
 
-def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple[str, ...] | None, bool]:
+def _numbers(table: Table, label_at: int | None) -> tuple[np.ndarray, list[str]]:
+    """The columns of scores or features, and their headings."""
     columns = [at for at, name in enumerate(table.header) if at != label_at and _word(name) not in OTHER_WORDS]
     columns = [at for at in columns if any(re.search(r"\d", row[at]) for row in table.rows.values())]  # not remarks
     if not columns:
         raise CalwrapError(f'{table.path} needs a "path" column, or columns of scores, beside its labels.')
-    scores = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
-    headings = [class_name(table.header[at]) for at in columns]
+    numbers = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
+    return numbers, [class_name(table.header[at]) for at in columns]
+
+
+def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple[str, ...] | None, bool]:
+    scores, headings = _numbers(table, label_at)
+    width = len(headings)
     scores, headings = _without_extras(table.path, scores, headings, labels)
     source = ArraySource({"scores": scores}, [f"line {line}" for line in table.rows], headings)
-    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
-    bare = [name[stem.end() if stem else 0 :] for name in headings]  # p_cat, p_dog → cat, dog
-    for names in (headings, bare) if len(columns) > 1 else ():
+    bare = _without_stem(headings)
+    for names in (headings, bare) if width > 1 else ():
         folded = {name.casefold() for name in names}
         if len(folded) == len(names) and folded >= {label.casefold() for label in labels}:
             in_order = names == list(map(str, range(len(names))))
@@ -174,7 +229,7 @@ def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple
     classes = class_order(set(labels))
     known = {name.casefold() for name in headings + bare}
     strays = [pair for pair in zip(table.rows, labels, strict=True) if pair[1].casefold() not in known]
-    if len(columns) > 1 and strays and (len(classes) > len(columns) or len(strays) < len(labels)):
+    if width > 1 and strays and (len(classes) > width or len(strays) < len(labels)):
         line, label = strays[0]
         raise CalwrapError(
             f'{table.path}, line {line}: the label "{label}" is none of the columns {listing(headings)}.'

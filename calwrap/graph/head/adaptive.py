@@ -7,7 +7,7 @@ import numpy as np
 
 from calwrap.calibration.mahalanobis import SMALLEST
 from calwrap.graph.builder import Builder
-from calwrap.graph.head.signals import Signals
+from calwrap.graph.head.signals import Signals, at_most
 
 START, RANGE = 1.25, 4.0  # deviations: from about the 90% quantile of familiar rows, and how far
 EARLY_SLOPE, MOST_ERROR, LAST_SLOPE = 2.5, 0.25, 0.6
@@ -35,8 +35,7 @@ class AdaptiveTemperature:
     def build(self, add: Builder, signals: Signals) -> Signals:
         excess = add("Clip", add("Sub", signals.distances, START), 0.0, RANGE)
         length = add("Div", add("ReduceL2", signals.taps[-1].name, [1]), self.familiar_length)
-        length = add("Where", add("Less", length, MOST_LENGTH), length, MOST_LENGTH)  # also in place of NaN
-        rise = add("Mul", add("MatMul", excess, self.slopes[:, None]), length)
+        rise = add("Mul", add("MatMul", excess, self.slopes[:, None]), at_most(add, length, MOST_LENGTH))
         scores = add("Div", signals.scores, add("Add", rise, 1.0))
         if self.may_reorder:  # where it has, a higher temperature would raise the confidence
             before, after = (

@@ -14,14 +14,20 @@ from calwrap.graph.head.signals import Signals
 class Decision:
     threshold: float = 0.0
     set_cutoff: float | None = None
+    overrules: bool = False  # the likeliest class is put out as `decision`, and it is the answer
 
     def build(self, add: Builder, signals: Signals) -> Signals:
         rows, matrix, invalid = ("N",), ("N", signals.classes), signals.invalid
         calibrated = add("Identity", signals.scores, out=names.CALIBRATED)
         probabilities = add("Softmax", calibrated, out="probabilities", axis=1)
-        confidence = add("Where", invalid, 0.0, add("GatherElements", probabilities, signals.label, axis=1))
 
-        reason = add("Cast", add("Less", confidence, self.threshold), to=TensorProto.INT32)
+        def probability_of(column: str) -> str:
+            return add("Where", invalid, 0.0, add("GatherElements", probabilities, column, axis=1))
+
+        confidence = probability_of(signals.label)
+        decision = add("ArgMax", probabilities, axis=1, keepdims=1) if self.overrules else signals.label
+        sure = probability_of(decision) if self.overrules else confidence
+        reason = add("Cast", add("Less", sure, self.threshold), to=TensorProto.INT32)
         if signals.novel:
             reason = add("Where", signals.novel, np.int32(names.NOVEL), reason)
         reason = add("Where", invalid, np.int32(names.INVALID), reason)
@@ -43,4 +49,6 @@ class Decision:
             always = add("Or", add("Equal", signals.label, np.arange(signals.classes)), invalid)
             add("Or", add("GreaterOrEqual", probabilities, self.set_cutoff), always, out="prediction_set")
             outputs.append(tensor("prediction_set", np.bool_, matrix))
+        if self.overrules:
+            outputs.append(tensor(add("Squeeze", decision, [1], out=names.DECISION), np.int64, rows))
         return replace(signals, outputs=(*outputs, *signals.outputs))

@@ -1,10 +1,11 @@
-"""What a stage of the head hands to the next."""
+"""What a stage of the head hands to the next, and the steps that stages share."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
 import onnx
 
+from calwrap.calibration.mahalanobis import SMALLEST
 from calwrap.graph.builder import Builder
 
 
@@ -14,12 +15,13 @@ class Signals:
 
     classes: int
     invalid: str  # the row's logits hold NaN or +inf, or only −inf
+    gaps: str  # [N, K]: each logit less its row's largest. Always finite, and 0 in an invalid row
     label: str  # the source model's
     scores: str  # [N, K]: those whose softmax is the probabilities, as the stages so far have left them
     novelty: str
     novel: str | None = None  # the gate refuses the row
     distances: str | None = None  # [N, taps]: each tap's standardised distance from familiar rows
-    taps: tuple[onnx.ValueInfoProto, ...] = ()  # the inputs that the stages read, beside the logits
+    taps: tuple[onnx.ValueInfoProto, ...] = ()  # all that the backbone offers, in order of depth
     outputs: tuple[onnx.ValueInfoProto, ...] = ()
 
 
@@ -28,3 +30,12 @@ class Stage(Protocol):
 
     def build(self, add: Builder, signals: Signals) -> Signals:
         """Add the stage's nodes, and return the signals as it leaves them."""
+
+
+def unit_length(add: Builder, tap: str) -> str:
+    return add("Div", tap, add("Max", add("ReduceL2", tap, [1]), SMALLEST))
+
+
+def at_most(add: Builder, values: str, most: float) -> str:
+    """Also in place of NaN, which a runtime's Min may keep."""
+    return add("Where", add("Less", values, most), values, most)

@@ -22,22 +22,24 @@ class Head:
     novelty: Novelty | None = None
     confidence: Stage | None = None
     decision: Decision = field(default_factory=Decision)
+    tap_widths: tuple[int, ...] = ()
 
     def build(self) -> onnx.ModelProto:
         add = Builder(names.HEAD)
-        signals = _from_logits(add, self.classes)
+        signals = self._from_logits(add)
         stages: tuple[Stage | None, ...] = self.scaling, self.novelty, self.confidence, self.decision
         for stage in filter(None, stages):
             signals = stage.build(add, signals)
-        return add.model([tensor(names.LOGITS, np.float32, ["N", self.classes]), *signals.taps], signals.outputs)
+        read = {name for node in add.nodes for name in node.input}
+        taps = [tap for tap in signals.taps if tap.name in read]
+        return add.model([tensor(names.LOGITS, np.float32, ["N", self.classes]), *taps], signals.outputs)
 
-
-def _from_logits(add: Builder, classes: int) -> Signals:
-    """The scores start as each logit less its row's largest: always finite, and 0 in an invalid row."""
-    gaps = add("Sub", names.LOGITS, add("ReduceMax", names.LOGITS, [1]))
-    # NaN, inf − inf and −inf + inf all leave a NaN here, whatever a runtime's ReduceMax makes of NaN.
-    invalid = add("IsNaN", add("ReduceSum", gaps, [1]))
-    gaps = add("Max", add("Where", invalid, 0.0, gaps), FLOOR)
-    label = add("ArgMax", gaps, axis=1, keepdims=1)
-    zeros = add("Cast", add("Less", label, 0), to=TensorProto.FLOAT)
-    return Signals(classes, invalid, label, scores=gaps, novelty=zeros)
+    def _from_logits(self, add: Builder) -> Signals:
+        gaps = add("Sub", names.LOGITS, add("ReduceMax", names.LOGITS, [1]))
+        # NaN, inf − inf and −inf + inf all leave a NaN here, whatever a runtime's ReduceMax makes of NaN.
+        invalid = add("IsNaN", add("ReduceSum", gaps, [1]))
+        gaps = add("Max", add("Where", invalid, 0.0, gaps), FLOOR)
+        label = add("ArgMax", gaps, axis=1, keepdims=1)
+        zeros = add("Cast", add("Less", label, 0), to=TensorProto.FLOAT)
+        taps = tuple(tensor(f"{names.TAP}{at}", np.float32, ["N", width]) for at, width in enumerate(self.tap_widths))
+        return Signals(self.classes, invalid, gaps, label, scores=gaps, novelty=zeros, taps=taps)

@@ -1,0 +1,100 @@
+"""`--adapt`: a new head from unlabelled rows of a new domain, on the assumption that their class mix is known."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from calwrap.calibration.threshold import for_coverage
+from calwrap.calibration.transport import ROWS_FOR_A_CLASS, Rebalancing, class_bias, self_trained
+from calwrap.fitting.baseline import Baseline, Typical
+from calwrap.fitting.evidence import ScoredRows
+from calwrap.fitting.fit_head import gather_evidence
+from calwrap.fitting.fit_novelty import fit_novelty
+from calwrap.fitting.options import CalibrationOptions
+from calwrap.graph.head.decision import Decision
+from calwrap.graph.head.scaling import Scaling
+from calwrap.graph.head.stages import Head
+from calwrap.metrics.row_scores import share
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import Adaptation, FittedRows, Manifest
+from calwrap.scoring.outcomes import run_head
+from calwrap.system.notices import warn
+
+LEAST_ROWS, MOST_ROWS, MOST_CELLS = 20, 10_000, 2**23
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """All of a file but its backbone."""
+
+    manifest: Manifest
+    head: onnx.ModelProto
+    baseline: Baseline
+    fitted_rows: FittedRows
+
+
+def adapted(earlier: Calibration, rows: ScoredRows, options: CalibrationOptions) -> Calibration:
+    manifest, scores = earlier.manifest, rows.scores
+    mix, classes = np.array(manifest.data.class_mix), len(manifest.classes)
+    if not mix.all():
+        raise CalwrapError(
+            "--adapt takes the class mix to be that of the calibration rows, and those have no "
+            f'"{manifest.classes[mix.argmin()]}". Calibrate on rows of every class.'
+        )
+    shifted = earlier.baseline.typical.differs_from(run_head(earlier.head, scores, rows.labels))
+    shifted |= bool(manifest.adaptation and manifest.adaptation["shifted"])
+    if not shifted:
+        warn(
+            "The --adapt rows look like the calibration rows. If their classes are only in another mix, adapting "
+            "makes the file worse: it forces the old mix on them."
+        )
+    scaling = Scaling(earlier.baseline.score_map, _rebalancing(earlier, rows, mix, shifted))
+    widths = tuple(tap.shape[1] for tap in scores.taps)
+    head = Head(classes, scaling, decision=Decision(overrules=True), tap_widths=widths)
+
+    # The gate learns each class from the rows that are decided as it.
+    evidence = gather_evidence(ScoredRows(scores, run_head(head.build(), scores, rows.labels).decision), None, options)
+    head = replace(head, novelty=fit_novelty(head, evidence, options))
+    placing = evidence.outcomes(head)[evidence.partition.fit]
+    threshold = for_coverage(placing.decision_probability, placing.answered, options.target_coverage)
+    head = replace(head, decision=Decision(threshold, overrules=True))
+    outcomes = evidence.outcomes(head)[evidence.partition.fit]
+    assert outcomes.overruled is not None
+    adaptation = Adaptation(
+        rows=len(rows.labels),
+        class_mix=mix.tolist(),
+        shifted=shifted,
+        overruled=share(outcomes.overruled),
+        mean_confidence=share(outcomes.calibrated.confidence),
+    )
+    graph = head.build()
+    manifest = replace(
+        manifest,
+        format=2,
+        threshold=threshold,
+        expected_coverage=share(outcomes.answered),
+        novelty_threshold=head.novelty.threshold if head.novelty else None,
+        taps=len(graph.graph.input) - 1,
+        guarantee=None,
+        set_coverage=None,
+        rehearsal=None,
+        adaptation=adaptation,
+    )
+    return Calibration(
+        manifest, graph, replace(earlier.baseline, typical=Typical.of(outcomes, classes)), earlier.fitted_rows
+    )
+
+
+def _rebalancing(earlier: Calibration, rows: ScoredRows, mix: np.ndarray, shifted: bool) -> Rebalancing:
+    sample = rows.features(
+        np.random.default_rng(0).permutation(len(rows.labels))[: min(MOST_ROWS, MOST_CELLS // len(mix))]
+    )
+    if len(sample) < (needed := max(LEAST_ROWS, len(mix))):
+        raise CalwrapError(
+            f"--adapt needs {needed:,} rows that the model can score, and has {len(sample):,}. Aim for thousands."
+        )
+    scores, mix_rows = earlier.baseline.score_map.apply(sample.logits).astype(float), earlier.manifest.data.rows
+    if shifted and sample.taps and len(sample) >= ROWS_FOR_A_CLASS * len(mix):
+        return self_trained(scores, sample.taps[-1], mix, mix_rows)
+    return Rebalancing(class_bias(scores, mix, mix_rows, caution=0.5 if shifted else 2))
