@@ -8,6 +8,7 @@ RUN pip install --no-cache-dir -r requirements-serve.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY calwrap calwrap
 COPY plugins/calwrap_losses plugins/calwrap_losses
+COPY plugins/calwrap_calibrators plugins/calwrap_calibrators
 RUN pip install --no-cache-dir --no-deps .
 WORKDIR /models
 USER nobody

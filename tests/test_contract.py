@@ -20,12 +20,12 @@ from calwrap.studies import study
 STORED = Path(__file__).parent / "format_1"
 COMPUTE = "device batch-size seed"
 CALIBRATION = f"temperature correction shift coverage max-error delta novelty-rate set-coverage download {COMPUTE}"
-CALIBRATION += " rehearse adapt"
+CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id"
 FLAGS = {
     "train": f"plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
     "export": f"data input out json {CALIBRATION}",
     "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}",
-    "evaluate": f"data split shift ood bins report download json {COMPUTE}",
+    "evaluate": f"data split shift ood bins by label id report download json {COMPUTE}",
     "predict": f"csv json {COMPUTE}",
     "serve": f"host port max-body-mb max-pixels max-batch max-queue {COMPUTE}",
     "study": f"out plugin epochs shard download json {COMPUTE}",
@@ -67,9 +67,15 @@ def test_public_names():
     assert calwrap.metrics.__all__ == ["aurc", "auroc", "ece", "mce", "oe", "summary"]
     assert calwrap.plugin.__all__ == [
         "BatchTransform",
+        "Calibrator",
         "Context",
+        "Curves",
+        "Linear",
         "Loss",
         "LossFunction",
+        "Smoothing",
+        "Step",
+        "Temperature",
         "TransformFunction",
         "hookimpl",
     ]

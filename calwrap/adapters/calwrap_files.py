@@ -14,7 +14,7 @@ from calwrap.graph.edits import prune, rename
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import Manifest, check_columns
+from calwrap.schema.manifest import Manifest, check_columns, check_label_kind
 from calwrap.system.notices import note
 
 
@@ -24,6 +24,7 @@ def from_calwrap_file(
     note("This is a calwrap file, so its head is replaced")
     manifest = file.manifest
     if dataset:
+        check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
         if manifest.input.kind == "scores":
             check_scores(dataset.title, dataset.any_rows(), manifest.source.get("scores"))
         check_columns(dataset.title, dataset.any_rows().source.headings, manifest.data.columns)
@@ -47,7 +48,9 @@ def training_record(file: CalibratedFile) -> TrainingRecord:
 def remembered_calibration(file: CalibratedFile, path: object) -> Calibration | None:
     if file.baseline is None:
         return None
-    return Calibration(file.manifest, file.head, Baseline.from_text(file.baseline, path), file.fitted_rows)
+    return Calibration(
+        file.manifest, file.head, Baseline.from_text(file.baseline, len(file.manifest.classes), path), file.fitted_rows
+    )
 
 
 def check_reading(manifest: Manifest, output: str | None, score_kind: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
+from scipy.special import expit
 
 from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output, read_output
@@ -46,12 +47,15 @@ def from_graph(
     source: Source,
 ) -> UncalibratedModel:
     drop_weight_inputs(graph)
-    own = endings.class_labels(graph.graph)
+    rows = dataset.any_rows()
+    own = None if rows.multi_label else endings.class_labels(graph.graph)
     if classes and own and classes != own and sorted(classes) == sorted(own):
         raise CalwrapError(f"The model lists its classes in the order {listing(own)}. Leave out --classes.")
     classes = classes or own
-    likely = len(classes or dataset.classes or ()) or int(dataset.any_rows().labels.max()) + 1
-    adapted = _adapt(graph, images.for_graph(graph.graph), dataset.any_rows(), output, score_kind, likely)
+    likely = len(classes or dataset.classes or ()) or (
+        rows.labels.shape[1] if rows.multi_label else int(rows.labels.max()) + 1
+    )
+    adapted = _adapt(graph, images.for_graph(graph.graph), rows, output, score_kind, likely)
     source = {**source, "output": adapted.output, "scores": adapted.reading.kind}
     count = max(adapted.reading.width, 2)
     return UncalibratedModel(adapted.backbone, adapted.input_spec, model_classes(classes, dataset, count), source)
@@ -78,19 +82,20 @@ def _adapt(
     results = _run_alone(model, list(plain.values()), feeds, batch)
     values = {name: as_matrix(each, len(sample)) for name, each in results.items()}
     output = choose_output({name: values[tensor] for name, tensor in plain.items()}, output, classes)
-    reading = read_output(model.graph, plain[output], values, score_kind)
+    reading = read_output(model.graph, plain[output], values, score_kind, rows.multi_label)
     note(f'Reading the output "{output}" as {reading}')
     labels = [results[tensor] for tensor in plain.values() if values[tensor] is None]
-    _check_own_labels(model.graph, labels, values[reading.tensor])
+    if not rows.multi_label:
+        _check_own_labels(model.graph, labels, values[reading.tensor])
 
     endings.expose(model, [reading.tensor])
     prune(model.graph)
     model = upgraded(model)
-    endings.end_in_logits(model, reading.tensor, reading.width, reading.probabilities)
+    endings.end_in_logits(model, reading.tensor, reading.width, reading.probabilities, rows.multi_label)
     scrub(model)
     session = Session(model.SerializeToString())
     alone = session.run(feeds, step=1)[names.LOGITS]
-    _check_unchanged(alone, values[reading.tensor], reading)
+    _check_unchanged(alone, values[reading.tensor], reading, rows.multi_label)
     row_by_row = batch == 1 or _depends_on_batch(model, session, feeds, alone)
     if row_by_row:
         note("A row's answer would depend on its batch, so calwrap runs this model one row at a time")
@@ -129,9 +134,9 @@ def _close(logits: np.ndarray, expected: np.ndarray, share: float) -> bool:
     return logits.shape == expected.shape and np.allclose(logits, expected, 0, share * scale, equal_nan=True)
 
 
-def _check_unchanged(logits: np.ndarray, source: np.ndarray | None, reading: ScoreReading) -> None:
+def _check_unchanged(logits: np.ndarray, source: np.ndarray | None, reading: ScoreReading, multi_label: bool) -> None:
     assert source is not None
-    found = (np.exp(logits) if reading.probabilities else logits)[:, -reading.width :]
+    found = ((expit if multi_label else np.exp)(logits) if reading.probabilities else logits)[:, -reading.width :]
     if not _close(found, source.astype(np.float32), 0.02):  # loose, since a fused or quantised step rounds anew
         raise CalwrapError("Converting the model to opset 18 changed its scores. Export it again at opset 18.")
 

@@ -43,12 +43,14 @@ def from_scores(
         )
     labelled = set(np.unique(rows.labels))
     unused = [name for k, name in enumerate(dataset.classes or ()) if k not in labelled]
-    if unused and dataset.names_columns and len(rows) >= 20 * width:
+    if unused and dataset.names_columns and not rows.multi_label and len(rows) >= 20 * width:
         warn(f"No row of {dataset.title} is labelled {listing(unused)}. Remove a column that is not a class.")
-    reading = read_values(names.SCORES, width, float(improbable.mean()), score_kind, is_log_probabilities(sample))
+    reading = read_values(
+        names.SCORES, width, float(improbable.mean()), score_kind, is_log_probabilities(sample), rows.multi_label
+    )
     note(f"Reading the scores as {reading}")
     graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
-    endings.end_in_logits(graph, names.SCORES, width, reading.probabilities)
+    endings.end_in_logits(graph, names.SCORES, width, reading.probabilities, rows.multi_label)
     count = max(width, 2)
     return UncalibratedModel(
         graph, InputSpec("scores"), model_classes(classes, dataset, count), {"kind": "scores", "scores": reading.kind}

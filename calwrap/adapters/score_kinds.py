@@ -51,14 +51,23 @@ def choose_output(outputs: Mapping[str, np.ndarray | None], wanted: str | None, 
 
 
 def read_values(
-    tensor: str, width: int, improbable: float, score_kind: str, log_sums_to_one: bool = False
+    tensor: str,
+    width: int,
+    improbable: float,
+    score_kind: str,
+    log_sums_to_one: bool = False,
+    multi_label: bool = False,
 ) -> ScoreReading:
     """From the share of rows that are not probabilities."""
     if score_kind != "auto":
         return ScoreReading(tensor, width, score_kind == "probabilities", score_kind, "as --scores says")
     if improbable == 0:
         return ScoreReading(
-            tensor, width, True, "probabilities", "the values lie in [0, 1]" + " and sum to 1" * (width > 1)
+            tensor,
+            width,
+            True,
+            "probabilities",
+            "the values lie in [0, 1]" + " and sum to 1" * (width > 1 and not multi_label),
         )
     if log_sums_to_one:
         return ScoreReading(tensor, width, False, "log-probabilities", "their exponentials sum to 1")
@@ -66,12 +75,14 @@ def read_values(
 
 
 def read_output(
-    graph: onnx.GraphProto, tensor: str, values: Mapping[str, np.ndarray | None], score_kind: str
+    graph: onnx.GraphProto, tensor: str, values: Mapping[str, np.ndarray | None], score_kind: str, multi_label: bool
 ) -> ScoreReading:
     """`values` holds the output on real rows, and the input of its activation if it has one."""
     scores, step = values[tensor], last_step(graph, tensor)
     assert scores is not None
     op, width = step.op_type if step else None, scores.shape[1]
+    if multi_label and op in ("Softmax", "LogSoftmax"):
+        raise CalwrapError(f"The model ends in {op}, so it picks one class, but the data has several labels for a row.")
     before = values.get(step.input[0]) if step and op in ("Softmax", "Sigmoid") else None
     if step and before is not None and before.shape == scores.shape and score_kind != "logits":
         with np.errstate(invalid="ignore"):
@@ -83,14 +94,14 @@ def read_output(
     if score_kind == "auto" and op == "LogSoftmax":
         return ScoreReading(tensor, width, False, "log-probabilities", "the graph ends in LogSoftmax")
     finite = scores[np.isfinite(scores.max(1))].astype(float)
-    improbable = float(improbable_rows(finite).mean()) if len(finite) else 1.0
+    improbable = float(improbable_rows(finite, multi_label).mean()) if len(finite) else 1.0
     if score_kind == "auto" and op in LINEAR and (width == 1 or improbable):
         return ScoreReading(tensor, width, False, "logits", f"the graph ends in {op}")
     if score_kind == "probabilities" and finite.size and (finite.min() < -0.01 or finite.max() > 1.01):
         raise CalwrapError(
             f"The scores run from {finite.min():.3g} to {finite.max():.3g}, so they are not probabilities."
         )
-    return read_values(tensor, width, improbable, score_kind, is_log_probabilities(finite))
+    return read_values(tensor, width, improbable, score_kind, is_log_probabilities(finite), multi_label)
 
 
 def is_log_probabilities(scores: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """`calwrap evaluate`: the harness, and a report if one is asked for."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from calwrap.api.calls import public
@@ -8,6 +9,7 @@ from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
 from calwrap.system.files import PathLike, writable_file, write_atomically
+from calwrap.system.notices import warn
 
 
 @public
@@ -19,6 +21,9 @@ def evaluate(
     shift: Names = None,
     ood: Names = None,
     bins: int = DEFAULT_BINS,
+    by: str | None = None,
+    label: str | Sequence[str] | None = None,
+    id: str | None = None,
     report: PathLike | None = None,
     device: str = "auto",
     batch_size: int | None = None,
@@ -39,14 +44,20 @@ def evaluate(
         shift=shift,
         ood=ood,
         bins=bins,
+        by=by,
+        label=label,
+        id=id,
         device=device,
         batch_size=batch_size,
         seed=seed,
         download=download,
     )
+    result = evaluation.to_json()
+    for alert in next(iter(result["sets"].values())).get("alerts", []):
+        warn(alert)
     if target and ranks.is_leader():
         from calwrap.report.details import with_details
         from calwrap.report.model_page import model_page  # Matplotlib takes a second to import
 
         write_atomically(target, model_page(Path(model).name, with_details(evaluation)))
-    return evaluation.to_json()
+    return result

@@ -4,6 +4,7 @@ torch takes seconds to import, so that waits until the options have been checked
 """
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -13,9 +14,11 @@ from calwrap.api.calls import public
 from calwrap.data.classes import Classes, read_classes
 from calwrap.data.loading import is_named, load
 from calwrap.data.provenance import TrainingRecord
+from calwrap.fitting.by_class import Fractions
 from calwrap.fitting.calibration_rows import CalibrationData, calibration_data
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.pipeline import calibrate
+from calwrap.plugin.contract import Calibrator
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.manifest import InputKind
 from calwrap.schema.results import ExportResult
@@ -35,15 +38,22 @@ def export(
     input: Literal["image", "tensor"] = "image",
     out: PathLike | None = None,
     temperature: str | float = "auto",
-    correction: str = "auto",
+    correction: str | Calibrator = "auto",
     rehearse: str = "auto",
     adapt: object = None,
     shift: str = "T0",
     coverage: float | None = None,
-    max_error: float | None = None,
+    max_error: Fractions = None,
+    max_miss: Fractions = None,
     delta: float | None = None,
     novelty_rate: float | None = None,
     set_coverage: float | None = None,
+    per_class: bool = False,
+    costs: PathLike | Mapping[str, Mapping[str, float]] | None = None,
+    prior: Fractions = None,
+    prior_from: object = None,
+    label: str | Sequence[str] | None = None,
+    id: str | None = None,
     device: str = "auto",
     batch_size: int | None = None,
     seed: int = 0,
@@ -70,7 +80,11 @@ def export(
             raise CalwrapError("A checkpoint brings its own classes and preprocessing. Those options are for a module.")
         path = existing_file(model)
         return _export_checkpoint(
-            path, data, input, options, writable_file(out or path.with_suffix(".onnx"), path, data, adapt)
+            path,
+            data,
+            input,
+            options,
+            writable_file(out or path.with_suffix(".onnx"), path, data, adapt, costs, prior_from),
         )
     import torch
 
@@ -80,7 +94,10 @@ def export(
         raise CalwrapError(f"export takes a checkpoint's path or a torch.nn.Module, not {type(model).__name__}.")
     if data is None:
         raise CalwrapError("Pass data=: labelled rows that the module was not trained on.")
-    target, dataset = writable_file(out or "model.onnx", data, adapt), load(data, download)
+    target, dataset = (
+        writable_file(out or "model.onnx", data, adapt, costs, prior_from),
+        load(data, download, options.roles),
+    )
     uncalibrated = from_module(
         model, dataset, images, None if classes is None else read_classes(classes), scores, input
     )
@@ -94,15 +111,15 @@ def _export_checkpoint(
     from calwrap.training.checkpoint import Checkpoint
 
     checkpoint = Checkpoint.load(path)
-    rows = _validation_rows(checkpoint, data, options.download)
+    rows = _validation_rows(checkpoint, data, options)
     return calibrate(from_checkpoint(checkpoint, sha256(path), kind, rows.rows, options.device), rows, options, out)
 
 
-def _validation_rows(checkpoint: "Checkpoint", data: object, download: bool) -> CalibrationData:
+def _validation_rows(checkpoint: "Checkpoint", data: object, options: CalibrationOptions) -> CalibrationData:
     remembered = checkpoint.settings.data
     if data is None and not is_named(remembered) and not Path(remembered).exists():
         raise CalwrapError(f"The training data is no longer at {remembered}. Say where it is with --data.")
-    dataset = load(remembered if data is None else data, download)
+    dataset = load(remembered if data is None else data, options.download, options.roles)
     trained_on = TrainingRecord.stored(checkpoint.fingerprints, checkpoint.val_share)
     chosen = calibration_data(dataset, checkpoint.classes, trained_on)
     unchanged = chosen.training and chosen.training.fingerprint == trained_on.fingerprint

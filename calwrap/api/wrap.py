@@ -1,6 +1,8 @@
 """`calwrap wrap`: someone's ONNX model, an earlier calwrap file, or bare scores become a calibrated file."""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from calwrap.adapters.calwrap_files import check_reading, from_calwrap_file, remembered_calibration, training_record
@@ -10,12 +12,14 @@ from calwrap.adapters.saved_scores import from_scores
 from calwrap.adapters.score_kinds import SCORE_KINDS
 from calwrap.api.calls import public
 from calwrap.data.classes import Classes, read_classes
-from calwrap.data.loading import load
+from calwrap.data.loading import as_remembered, load
 from calwrap.fitting.advice import warn_of_lost_options
+from calwrap.fitting.by_class import Fractions
 from calwrap.fitting.calibration_rows import UNKNOWN, calibration_data
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.pipeline import adapt_alone, calibrate
 from calwrap.graph.model_file import CalibratedFile, metadata, read_model
+from calwrap.plugin.contract import Calibrator
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.manifest import KEY, Source
 from calwrap.schema.results import ExportResult
@@ -37,15 +41,22 @@ def wrap(
     scores: str = "auto",
     out: PathLike | None = None,
     temperature: str | float = "auto",
-    correction: str = "auto",
+    correction: str | Calibrator = "auto",
     rehearse: str = "auto",
     adapt: object = None,
     shift: str = "T0",
     coverage: float | None = None,
-    max_error: float | None = None,
+    max_error: Fractions = None,
+    max_miss: Fractions = None,
     delta: float | None = None,
     novelty_rate: float | None = None,
     set_coverage: float | None = None,
+    per_class: bool = False,
+    costs: PathLike | Mapping[str, Mapping[str, float]] | None = None,
+    prior: Fractions = None,
+    prior_from: object = None,
+    label: str | Sequence[str] | None = None,
+    id: str | None = None,
     device: str = "auto",
     batch_size: int | None = None,
     seed: int = 0,
@@ -64,8 +75,12 @@ def wrap(
     if earlier:
         check_reading(earlier.manifest, source_output, scores)
         warn_of_lost_options(earlier.manifest, options)
+        roles = as_remembered(options.roles, earlier.manifest.data, data)
+        options = replace(options, label=roles.label, id=roles.id)
     origin = Path(model or (data if isinstance(data, str | os.PathLike) else "scores"))
-    target = writable_file(out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data, adapt)
+    target = writable_file(
+        out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data, adapt, costs, prior_from
+    )
     if earlier and data is None:
         refits = (options.temperature, options.correction) != ("auto", "auto")
         if options.adapts and not refits and (remembered := remembered_calibration(earlier, model)):
@@ -74,7 +89,7 @@ def wrap(
     if data is None:
         raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
 
-    dataset = load(data, download)
+    dataset = load(data, download, options.roles)
     if earlier:
         uncalibrated = from_calwrap_file(earlier, dataset, images, named)
     elif graph:

@@ -1,4 +1,4 @@
-"""Finite-sample guarantees. Both hold only for inputs drawn like the calibration rows.
+"""Finite-sample guarantees. They hold only for inputs drawn like the calibration rows.
 
 Each takes test rows, on which nothing that it certifies may have been fitted.
 """
@@ -32,11 +32,12 @@ class JudgedRows:
         return np.append(np.cumsum(mistakes[order][::-1])[::-1], 0)[refused], len(order) - refused
 
 
-def certify(fit: JudgedRows, test: JudgedRows, max_error: float, delta: float) -> float:
+def certify(fit: JudgedRows, test: JudgedRows, max_error: float, delta: float, of: str = "") -> float:
     """A threshold whose error among the answered is at most `max_error`, except with probability `delta`.
 
     Learn then Test (Angelopoulos et al. 2021) in a fixed sequence. The `fit` rows choose the candidates
     and their order; the `test` rows only test them, and testing stops at the first failure.
+    `of` is the class whose answers these rows are, for a message.
     """
     thresholds = _candidates(fit)
     expected, answered = fit.counts(thresholds, _smoothed_mistakes(fit))
@@ -47,7 +48,7 @@ def certify(fit: JudgedRows, test: JudgedRows, max_error: float, delta: float) -
     passed = np.logical_and.accumulate((tested > 0) & (bdtr(mistakes, tested, max_error) <= delta))
     if not passed[0]:
         shares, rows = (expected / len(fit.wrong), answered / len(fit.wrong)), len(test.wrong)
-        raise CalwrapError(_what_could_be(*shares, rows, rows + len(fit.wrong), max_error, delta))
+        raise CalwrapError(_what_could_be(*shares, rows, rows + len(fit.wrong), max_error, delta, of))
     return float(sequence[passed.sum() - 1])
 
 
@@ -56,9 +57,34 @@ def set_cutoff(own_probability: np.ndarray, coverage: float) -> float:
     needed = math.ceil((len(own_probability) + 1) * coverage - 1e-9)
     if needed > len(own_probability):
         return 0.0
-    kept = np.sort(own_probability)[-needed]
-    # A hair lower, so that rounding in another batch or runtime can only make a set larger.
-    return float(np.float32(kept * (1 - 1e-5)))
+    return _a_hair_lower(np.sort(own_probability)[-needed])
+
+
+def rows_to_certify(level: float, delta: float) -> int:
+    """The fewest rows that can certify a rate of at most `level`: with these, none may be a mistake."""
+    return math.ceil(math.log(delta) / math.log1p(-level) - 1e-9)
+
+
+def rows_to_cover(coverage: float) -> int:
+    """The fewest rows that give a set cut-off above 0."""
+    return math.ceil(coverage / (1 - coverage) - 1e-9)
+
+
+def miss_cutoff(at_risk: np.ndarray, rows: int, max_miss: float, delta: float) -> float | None:
+    """The highest cut-off at which at most `max_miss` of a class is missed, except with probability `delta`.
+
+    Of the class's `rows` test rows, `at_risk` holds its probability in those that would be answered with another
+    class. Misses only grow with the cut-off, so no correction over cut-offs is needed. None if all may be missed.
+    """
+    allowed = int((bdtr(np.arange(rows), rows, max_miss) <= delta).sum()) - 1
+    if allowed >= len(at_risk):
+        return None
+    return _a_hair_lower(np.sort(at_risk)[allowed]) if allowed >= 0 else 0.0
+
+
+def _a_hair_lower(probability: float) -> float:
+    """So that rounding in another batch or runtime can only err on the safe side."""
+    return float(np.float32(probability * (1 - 1e-5)))
 
 
 def _candidates(fit: JudgedRows) -> np.ndarray:
@@ -82,7 +108,7 @@ def _smoothed_mistakes(part: JudgedRows) -> np.ndarray:
 
 
 def _what_could_be(
-    wrong: np.ndarray, answered: np.ndarray, tested: int, total: int, max_error: float, delta: float
+    wrong: np.ndarray, answered: np.ndarray, tested: int, total: int, max_error: float, delta: float, of: str
 ) -> str:
     """Advice from the fit rows' shares alone: a look at the test rows would void a later guarantee."""
 
@@ -94,13 +120,16 @@ def _what_could_be(
     message = (
         f"An error of at most {100 * max_error:g}% cannot be certified at --delta {delta:g} from these {total:,} rows, "
         "so no file was written."
+        if not of
+        else f"An error of at most {100 * max_error:g}% cannot be certified, at its share {delta:.3g} of --delta, from "
+        f'the {total:,} rows that are decided as "{of}", so no file was written.'
     )
     # Where the fit rows expected a pass, the test rows were harder, so the advice gets a wider margin.
     margin = next((each for each in range(1, 10) if reachable(tested, each) > 1.1 * max_error), 10)
     level, growth = max(math.ceil(1000 * reachable(tested, margin)) / 1000, round(1.1 * max_error, 4)), 1.25
     while reachable(tested * growth, margin) > max_error and total * growth < MOST_ROWS:
         growth *= 1.25
-    options = [f"About --max-error {level:g} could be."] if level < 0.9 else []
+    options = [f"About --max-error {of and f'{of}='}{level:g} could be."] if level < 0.9 else []
     if total * growth < MOST_ROWS:
         options.append(f"For {100 * max_error:g}%, about {float(f'{total * growth:.2g}'):,.0f} rows would be needed.")
     else:

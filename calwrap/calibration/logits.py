@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 BLOCK_CELLS = 2**18
-FLOOR = -1e30  # stands in for a masked class's −inf, so that 0 × logit is still 0
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,17 @@ class Logits:
             elif keep.any():
                 yield self.matrix[rows][keep], self.labels[rows][keep]
 
+    def class_counts(self) -> np.ndarray:
+        return np.bincount(self.labels[self.keep], minlength=self.classes)
+
     def error(self) -> float:
         return sum(int((block.argmax(1) != labels).sum()) for block, labels in self.blocks()) / len(self)
 
-    def sample(self, most: int) -> "Logits":
-        """At most this many of the rows in use, held in memory; the same ones every time."""
+    def thinned(self, most: int) -> "Logits":
+        """With at most this many of the rows in use; the same ones every time."""
         chosen = np.zeros_like(self.keep)
         chosen[np.random.default_rng(0).permutation(np.flatnonzero(self.keep))[:most]] = True
-        return Logits.of(*map(np.concatenate, zip(*self.where(chosen).blocks(), strict=True)))
+        return self.where(chosen)
 
-
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = np.maximum(logits - logits.max(1, keepdims=True), FLOOR)
-    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    def in_memory(self) -> "Logits":
+        return Logits.of(*map(np.concatenate, zip(*self.blocks(), strict=True)))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calwrap.calibration.logits import FLOOR, Logits
+from calwrap.calibration.logits import Logits
+from calwrap.plugin.steps import FLOOR
 from calwrap.system.notices import warn
 
 LOWEST, HIGHEST = 0.01, 10_000.0
@@ -51,7 +52,7 @@ def loss_at(logits: Logits, inverse: float) -> Loss:
 def fit_temperature(logits: Logits) -> float:
     start = 1.0
     if len(logits) * logits.classes > EXACT_CELLS:
-        start = _root(logits.sample(max(1, EXACT_CELLS // logits.classes)), start) or start
+        start = _root(logits.thinned(max(1, EXACT_CELLS // logits.classes)).in_memory(), start) or start
     inverse = _root(logits, start)
     if inverse is None:
         warn(

@@ -18,11 +18,14 @@ def cut_below(scores: np.ndarray, kept: float) -> float:
     return midway(lower.max(), kept) if len(lower) else 0.0
 
 
-def for_coverage(confidence: np.ndarray, eligible: np.ndarray, coverage: float) -> float:
+def for_coverage(
+    confidence: np.ndarray, eligible: np.ndarray, coverage: float, weights: np.ndarray | None = None
+) -> float:
     """The highest threshold that answers at least this share of all rows, if the eligible ones allow it."""
-    scores = np.sort(confidence[eligible])[::-1]
-    needed = max(1, math.ceil(coverage * len(confidence) - 1e-9))
-    return cut_below(scores, scores[needed - 1]) if needed <= len(scores) else 0.0
+    weights = np.ones(len(confidence)) if weights is None else weights
+    order = np.flatnonzero(eligible)[np.argsort(-confidence[eligible])]
+    last = np.searchsorted(weights[order].cumsum(), coverage * weights.sum() * (1 - 1e-12))
+    return cut_below(confidence[order], confidence[order[last]]) if last < len(order) else 0.0
 
 
 def gate_threshold(novelty: np.ndarray, rate: float) -> float:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from calwrap.calibration.logits import log_softmax
 from calwrap.calibration.mahalanobis import SMALLEST
+from calwrap.plugin.steps import log_softmax
 
 RIDGE = 0.005  # on the bias
 ROUNDS, FOLDS = 4, 4

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 import click
 
-from calwrap.cli.output import print_json, print_pairs, print_table, printable
-from calwrap.formatting.wording import adaptation_text, guarantee_text, number, percent
+from calwrap.cli.output import print_alerts, print_json, print_pairs, print_table, printable
+from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text, number, percent, promise_texts
 from calwrap.schema.errors import listing
-from calwrap.schema.manifest import Rehearsal, Source
+from calwrap.schema.manifest import CostTable, Rehearsal, Source
 from calwrap.schema.results import ExportResult, InputJson, ManifestJson
 
 CORRECTIONS = {
     None: "none",
     "top-label": "top-label: the temperature is fitted to the confidence itself",
     "matrix": "matrix: one temperature was not enough",
+    "per label": "each label has its own",
 }
 ROWS_PER_WEIGHT = 10
 FULL_MATRIX_CLASSES = 100  # beyond, the matrix is diagonal
@@ -23,17 +24,22 @@ def print_written(result: ExportResult, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
-        print_manifest(result["model"])
+        print_manifest(result["model"], warned=True)
         click.echo(f"\nWrote {printable(result['path'])}")
 
 
-def print_manifest(manifest: ManifestJson) -> None:
+def print_manifest(manifest: ManifestJson, warned: bool = False) -> None:
+    print_alerts(manifest["calibration"].get("alerts", []), warned)
     print_pairs(_settings(manifest))
     data, figures = manifest["data"], manifest["calibration"]
     words = data["name"], data["split"] * (data["split"] != "all"), f"under {data['shift']}" * (data["shift"] != "T0")
-    where, learned = " ".join(filter(None, words)), data["rows"] - figures["n"]
+    where, learned = " ".join(filter(None, words)), figures.get("reference_rows", data["rows"] - figures["n"])
     remarks = "; ".join(filter(None, [where, f"the novelty gate learned from {learned:,} more" if learned else ""]))
-    how = ", cross-fitted" * figures.get("cross_fitted", False) + ", before adapting" * bool(manifest["adaptation"])
+    how = (
+        ", thinned to the prior" * bool(manifest["prior"])
+        + ", cross-fitted" * figures.get("cross_fitted", False)
+        + ", before adapting" * bool(manifest["adaptation"])
+    )
     click.echo(f"\nOn {figures['n']:,} calibration rows{remarks and f' ({printable(remarks)})'}{how}:")
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
@@ -47,6 +53,9 @@ def print_manifest(manifest: ManifestJson) -> None:
         f"{percent(figures['selective_error'])} (95% interval {low} to {high})"
         + ("." if manifest["guarantee"] else ": an estimate, not a guarantee.")
     )
+    if "decision_accuracy" in figures:
+        cost = f", and its mean cost {figures['cost']:.4g}" if "cost" in figures else ""
+        click.echo(f"The accuracy of `decision` is {figures['decision_accuracy']:.3f}{cost}.")
     if (
         not figures.get("cross_fitted")
         and manifest["correction"] == "matrix"
@@ -89,24 +98,58 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         yield "Model", f"{source.get('arch')}, trained with {' + '.join(source['plugins'])}"
     elif "output" in source:
         yield "Model", f'your own, whose output "{source["output"]}" holds {source.get("scores")}'
-    yield "Classes", f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}"
+    yield (
+        "Labels" if manifest["multi_label"] else "Classes",
+        f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}",
+    )
     yield "Input", _input(input_spec, source) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
-    yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
+    if not manifest["multi_label"]:
+        yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], str(manifest["correction"]))
     if rehearsal := manifest["rehearsal"]:
         learned = f"confidence falls with distance, as {rehearsal['views']:,} damaged images showed"
         yield "Rehearsal", learned if rehearsal["kept"] else "not kept"
     if adaptation := manifest["adaptation"]:
         yield "Adapted", adaptation_text(adaptation, manifest["classes"])
+    if prior := manifest["prior"]:
+        origin = f", estimated from {prior['estimated_from']:,} unlabelled rows" if prior["estimated_from"] else ""
+        yield (
+            "Prior",
+            f"{mix_text(prior['class_mix'], manifest['classes'])}{origin}; assumes that each class looks as it did",
+        )
+    if costs := manifest["costs"]:
+        yield "Costs", _costs(costs, manifest["classes"])
     sureness = "confidence" if manifest["format"] == 1 else "probability of `decision`"
-    yield "Threshold", f"abstains below a {sureness} of {manifest['threshold']:.4f}"
+    sureness = "probability, for any label," if manifest["multi_label"] else sureness
+    yield (
+        "Threshold",
+        f"abstains below a {sureness} of {manifest['threshold']:.4f}"
+        if manifest["threshold"]
+        else "none on all answers",
+    )
     gate = manifest["novelty_threshold"]
     yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({manifest['taps']} taps)"
     if manifest["guarantee"]:
         yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"
+    for place, text in enumerate(promise_texts(manifest["promises"])):
+        yield "" if place else "Promises", text
     if manifest["set_coverage"]:
         size = number(manifest["calibration"].get("set_size"), 2)
         yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size}")
+
+
+def _costs(costs: CostTable, classes: list[str]) -> str:
+    """The dearest mistake, by which a table that was read the wrong way round stands out."""
+    cells = (
+        (cost, true, said)
+        for true, row in zip(classes, costs["decisions"], strict=True)
+        for said, cost in zip(classes, row, strict=True)
+    )
+    cost, true, said = max(cells, key=lambda cell: cell[0])
+    return (
+        f"the dearest is to decide {said} when the truth is {true}: {cost:g}"
+        + "; abstains where that is cheaper" * bool(costs["abstain"])
+    )
 
 
 def _input(input_spec: InputJson, source: Source) -> str:

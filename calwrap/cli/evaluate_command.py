@@ -5,17 +5,20 @@ import click
 
 import calwrap
 from calwrap.cli import flags
-from calwrap.cli.output import print_json, print_table, printable
+from calwrap.cli.output import print_alerts, print_json, print_table, printable
 from calwrap.formatting.wording import (
     abstention_table,
     adaptation_text,
+    class_table,
     foreign_table,
+    group_table,
     number,
     own_and_foreign,
     rehearsed_text,
 )
 from calwrap.schema.results import EvaluateResult
 
+MOST_CLASSES = 10
 METRICS = {
     "accuracy": "accuracy",
     "mean_confidence": "confidence",
@@ -38,6 +41,8 @@ METRICS = {
 @click.option(
     "--ood", multiple=True, metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain."
 )
+@click.option("--by", metavar="COLUMN", help="Also give the figures for each value of this column.")
+@flags.columns
 @click.option("--bins", type=int, help="[default: 15]")
 @click.option("--report", type=flags.PATH, metavar="FILE.html", help="Also write a report.")
 @flags.download
@@ -57,6 +62,8 @@ def command(model: Path, as_json: bool, **chosen: Any) -> None:
 def _print_tables(result: EvaluateResult) -> None:
     sets = result["sets"]
     own, foreign = own_and_foreign(sets)
+    name, first = next(iter(own.items()))
+    print_alerts(first["alerts"])
     cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"
     click.echo(
         printable(f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n")
@@ -71,6 +78,13 @@ def _print_tables(result: EvaluateResult) -> None:
         if rows:
             click.echo()
             print_table(header, rows)
+    header, rows = class_table(first["classes"])
+    shown = f", the {MOST_CLASSES} most missed of {len(rows):,}" if len(rows) > MOST_CLASSES else ""
+    click.echo(f"\nClass by class on {name}{shown}, with 95% intervals:")
+    print_table(header, rows[:MOST_CLASSES])
+    if "groups" in first:
+        click.echo(f"\nGroup by group on {name}:")
+        print_table(*group_table(first["groups"]))
     if remark := rehearsed_text(own):
         click.echo(f"\n{remark}")
     if adaptation := result["model"]["adaptation"]:

@@ -31,6 +31,12 @@ compute = combined(
     click.option("--batch-size", type=int, help="Rows at a time."),
     click.option("--seed", type=int, help="Seeds everything that is random, except the splits. [default: 0]"),
 )
+columns = combined(
+    click.option(
+        "--label", metavar="COLUMN[,…]", help="The column of labels. Several mean multi-label. [default: label]"
+    ),
+    click.option("--id", metavar="COLUMN", help="Rows that share this column's value are one case."),
+)
 calibration = combined(
     click.option(
         "--temperature",
@@ -39,8 +45,8 @@ calibration = combined(
     ),
     click.option(
         "--correction",
-        type=click.Choice(["auto", "none"]),
-        help="auto goes beyond one temperature where that leaves ECE over 0.02. [default: auto]",
+        metavar="auto|none|NAME[:KEY=VALUE,…]",
+        help="A calibrator from `calwrap plugins`. auto picks one where it beats one temperature. [default: auto]",
     ),
     click.option(
         "--rehearse",
@@ -50,16 +56,39 @@ calibration = combined(
     click.option(
         "--adapt",
         metavar="NAME|PATH",
-        help="Recalibrate on unlabelled rows of a new domain. Assumes the class mix of the calibration rows.",
+        help="Recalibrate on unlabelled rows of a new domain. Assumes the calibration rows' class mix, or --prior.",
     ),
     click.option("--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."),
     click.option("--coverage", type=float, help="The share of inputs to answer. [default: 0.9]"),
-    click.option("--max-error", type=float, help="Instead of --coverage: certify this error among the answered."),
-    click.option("--delta", type=float, help="The chance that --max-error is broken. [default: 0.05]"),
+    click.option(
+        "--max-error",
+        multiple=True,
+        metavar="α|CLASS=α,…",
+        help="Instead of --coverage: certify this error among the answers, or among those that name a class.",
+    ),
+    click.option(
+        "--max-miss",
+        multiple=True,
+        metavar="α|CLASS=α,…",
+        help="Certify that at most this share of a class gets a wrong answer.",
+    ),
+    click.option(
+        "--delta", type=float, help="The chance that any --max-error or --max-miss is broken. [default: 0.05]"
+    ),
     click.option(
         "--novelty-rate", type=float, help="The share of familiar inputs refused as novel; 0 is off. [default: 0.02]"
     ),
     click.option("--set-coverage", type=float, help="Add prediction sets that hold the true class this often."),
+    click.option("--per-class", is_flag=True, help="Make --set-coverage hold for each class."),
+    click.option(
+        "--costs",
+        type=PATH,
+        metavar="FILE.csv",
+        help="A row for each true class; a column for each decision, and perhaps abstain.",
+    ),
+    click.option("--prior", multiple=True, metavar="CLASS=SHARE,…", help="The class mix in production."),
+    click.option("--prior-from", metavar="NAME|PATH", help="Estimate that mix from unlabelled rows."),
+    columns,
     download,
     compute,
 )

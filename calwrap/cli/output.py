@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,12 @@ def printable(text: object) -> str:
 
 def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def print_alerts(alerts: Sequence[str], warned: bool = True) -> None:
+    """These come first. A terminal has just shown them as warnings, but whoever reads a saved output has not."""
+    if alerts and not (warned and sys.stdout.isatty()):
+        click.echo(printable("\n".join(alerts)) + "\n")
 
 
 def print_pairs(pairs: Iterable[tuple[str, object]]) -> None:

@@ -7,7 +7,7 @@ from calwrap.cli.output import print_json, printable
 @click.command("plugins")
 @flags.as_json
 def command(as_json: bool) -> None:
-    """List the installed losses and batch transforms."""
+    """List the installed losses, batch transforms and calibrators."""
     from calwrap.plugin.specs import catalogue
 
     listed = catalogue()

@@ -22,14 +22,15 @@ def command(
 ) -> None:
     """Classify image files, the images in folders, or the rows of an .npz or .h5."""
     from calwrap.formatting.spreadsheets import csv_text
-    from calwrap.runtime.predictions import COLUMNS, LATER_COLUMNS, predict_files
+    from calwrap.runtime.predictions import csv_columns, predict_files
     from calwrap.system.files import writable_file, write_atomically
 
     if csv_file:
         writable_file(csv_file, model, *paths)
-    records = predict_files(calwrap.Predictor(model, **flags.given(chosen)), paths)
+    predictor = calwrap.Predictor(model, **flags.given(chosen))
+    records = predict_files(predictor, paths)
     if csv_file:
-        columns = [*COLUMNS, *(name for name in LATER_COLUMNS if any(name in record for record in records))]
+        columns = csv_columns(predictor.manifest)
         write_atomically(csv_file, csv_text(columns, records).encode("utf-8", "backslashreplace"))
     if as_json:
         print_json({"format": 1, "predictions": records})
@@ -45,6 +46,9 @@ def _row(record: Prediction) -> list[str]:
     if "error" in record:
         return [record["path"], "", "", "error: " + record["error"].removeprefix(record["path"]).strip()]
     verdict = f"abstain: {str(record['reason']).replace('_', ' ')}" if record["abstain"] else ""
+    if "labels" in record:
+        verdict += f"  unsure of: {listing(record['unsure'])}" if record["unsure"] else ""
+        return [record["path"], listing(record["labels"]) or "(none)", number(record["confidence"]), verdict]
     if record.get("decision", record["class"]) != record["class"]:
         verdict = f"decision: {record['decision']}  {verdict}".strip()
     if len(shortlist := record.get("prediction_set", ())) > 1:

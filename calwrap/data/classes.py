@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from calwrap.data.readers.csv_files import read_text
 from calwrap.data.readers.folders import class_name
-from calwrap.data.readers.tables import read_text
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import ArraySource
 from calwrap.schema.errors import CalwrapError, listing
@@ -45,6 +45,8 @@ def model_classes(given: tuple[str, ...] | None, dataset: Dataset, count: int) -
     if given:
         return counted(given, count)
     positions = tuple(map(str, range(count)))
+    if dataset.any_rows().multi_label and dataset.classes and len(dataset.classes) != count:
+        raise CalwrapError(f"The model has {count} labels, and {dataset.title} has {len(dataset.classes)}.")
     if dataset.classes is None or (set(dataset.classes) <= set(positions) and not dataset.names_columns):
         return positions
     if len(dataset.classes) != count:
@@ -59,6 +61,8 @@ def model_classes(given: tuple[str, ...] | None, dataset: Dataset, count: int) -
 
 def matched(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
     """The rows, labelled by position in a model's classes."""
+    if rows.multi_label:
+        return _matched_labels(dataset, rows, known)
     values, inverse = np.unique(rows.labels, return_inverse=True)
     if dataset.classes is None and not set(map(str, values)) <= set(known):  # bare numbers are positions
         if (beyond := (rows.labels < 0) | (rows.labels >= len(known))).any():
@@ -74,15 +78,36 @@ def matched(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
     return in_class_order(dataset, rows, known) if dataset.names_columns else rows
 
 
+def _matched_labels(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
+    if rows.labels.shape[1] != len(known):
+        raise CalwrapError(
+            f"{dataset.title} has {rows.labels.shape[1]} labels, and the model {len(known)}: {listing(known)}."
+        )
+    if dataset.classes is None or dataset.classes == tuple(known):
+        return rows
+    rows = replace(rows, labels=rows.labels[:, np.argsort(positions_of(dataset.classes, known, dataset.title))])
+    return in_class_order(dataset, rows, known) if dataset.names_columns else rows
+
+
 def in_class_order(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
     """Rows of scores whose columns are the data set's classes, with those in a model's order."""
     if dataset.classes is None or dataset.classes == tuple(known):
         return rows
     name, order = str(rows.source.score_column()), np.argsort(_positions(dataset, dataset.classes, known))
+    if len(order) != len(known):
+        raise CalwrapError(f"{dataset.title} has scores for {len(order)} of the model's {len(known)} classes.")
     return replace(rows, source=ArraySource({name: np.asarray(rows.source.columns[name])[:, order]}))
 
 
+def position_of(name: str, known: Sequence[str], where: str) -> int:
+    return positions_of([name], known, where)[0]
+
+
 def _positions(dataset: Dataset, names: Sequence[str], known: Sequence[str]) -> list[int]:
+    return positions_of(names, known, dataset.title, " Remove or rename it, or pass it as --ood.")
+
+
+def positions_of(names: Sequence[str], known: Sequence[str], where: str, advice: str = "") -> list[int]:
     """By exact name; failing that in any letter case, or by the first of a name's synonyms."""
     spellings = [list(known), [each.casefold() for each in known], [each.split(",")[0].casefold() for each in known]]
     tables = [(Counter(words), {word: k for k, word in enumerate(words)}) for words in spellings]
@@ -103,8 +128,7 @@ def _positions(dataset: Dataset, names: Sequence[str], known: Sequence[str]) -> 
             raise CalwrapError(f'The model has two classes called "{name}". Tell them apart with --classes.')
         if not found:
             raise CalwrapError(
-                f'{dataset.title} has a class "{name}" that the model does not know (it knows: {listing(known)}). '
-                "Remove or rename it, or pass it as --ood."
+                f'{where} has a class "{name}" that the model does not know (it knows: {listing(known)}).{advice}'
             )
         positions.append(found[0])
     return positions

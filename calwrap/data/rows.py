@@ -20,8 +20,9 @@ NO_LABEL = -1
 class Rows:
     source: Source
     index: np.ndarray  # ascending row numbers in the source
-    labels: np.ndarray  # int64, one for each of `index`
-    groups: np.ndarray | None = None  # a name for each row, where an official metric needs one
+    labels: np.ndarray  # int64, one for each of `index`; or, where a row may have several, 0 or 1 for each class
+    groups: np.ndarray | None = None  # a name for each row, for `--by` or an official metric
+    ids: np.ndarray | None = None  # rows that share one are the same case
 
     @classmethod
     def of(cls, source: Source, labels: Sequence[int] | np.ndarray) -> "Rows":
@@ -37,10 +38,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
     def take(self, which: np.ndarray | slice) -> "Rows":
         """The rows at ascending positions, or under a mask."""
-        groups = None if self.groups is None else self.groups[which]
-        return Rows(self.source, self.index[which], self.labels[which], groups)
+        groups, ids = (None if column is None else column[which] for column in (self.groups, self.ids))
+        return Rows(self.source, self.index[which], self.labels[which], groups, ids)
 
     def sample(self, most: int) -> "Rows":
         """At most this many rows, the same ones every time."""

@@ -26,7 +26,7 @@ def check_scores(title: str, rows: Rows, expected: str | None = None) -> np.ndar
         block = block.reshape(len(block), -1)
         valid.append(np.abs(block.max(1).astype(float)) <= np.finfo(np.float32).max)
         with np.errstate(invalid="ignore"):
-            improbable.append(improbable_rows(block))
+            improbable.append(improbable_rows(block, rows.multi_label))
     if not (usable := np.concatenate(valid)).all():
         where = rows.source.name(rows.index[usable.argmin()])
         raise CalwrapError(f"{title}, {where}: a score is NaN or infinite. Mend or remove the row.")

@@ -44,8 +44,9 @@ def as_trained(dataset: Dataset, trained_on: str | None, val_share: float | None
 def stratified(rows: Rows, count: int) -> np.ndarray:
     """A mask of `count` rows, with each class in proportion, that never takes a class's last row."""
     random = np.random.RandomState(0)  # the one NumPy stream that is promised never to change
-    order = np.lexsort((random.permutation(len(rows)), rows.labels))
-    labels = rows.labels[order]
+    strata = np.zeros(len(rows)) if rows.multi_label else rows.labels
+    order = np.lexsort((random.permutation(len(rows)), strata))
+    labels = strata[order]
     sizes = np.searchsorted(labels, labels, "right") - np.searchsorted(labels, labels)
     ranks = np.arange(len(rows)) - np.searchsorted(labels, labels)
     spare = np.flatnonzero(ranks < sizes - 1)

@@ -10,6 +10,7 @@ from calwrap.data.loading import is_named, load
 from calwrap.data.readers import arrays, objects, tables
 from calwrap.data.readers.folders import image_files
 from calwrap.data.readers.idx import idx_files
+from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.scores import check_scores
 from calwrap.data.sources import FileSource
@@ -17,7 +18,7 @@ from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import check_columns
 
 
-def load_unlabelled(data: object, allow_download: bool = False) -> Dataset:
+def load_unlabelled(data: object, allow_download: bool = False, roles: Roles = NO_ROLES) -> Dataset:
     """A named set's test split, everything at a path, or inputs in memory, as the one split of a data set."""
     title, dataset = str(data) if isinstance(data, str | os.PathLike) else objects.TITLE, None
     if isinstance(data, str | os.PathLike) and not is_named(data):
@@ -27,11 +28,11 @@ def load_unlabelled(data: object, allow_download: bool = False) -> Dataset:
                 raise CalwrapError(f"{path} has no images in it.")
             dataset = Dataset(title, {WHOLE: Rows.unlabelled(FileSource(files), len(files))}, None)
         elif path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
-            dataset = arrays.from_columns(title, arrays.read_columns(path), labelled=False)
+            dataset = arrays.from_columns(title, arrays.read_columns(path), labelled=False, roles=roles)
         elif path.is_file() and path.suffix.lower() in tables.SUFFIXES:
-            dataset = tables.read_unlabelled_csv(path)
+            dataset = tables.read_unlabelled_csv(path, roles)
     elif not is_named(data):
-        dataset = objects.from_object(data, labelled=False)
+        dataset = objects.from_object(data, labelled=False, roles=roles)
     dataset = dataset or load(data, allow_download)
     return replace(
         dataset, splits={WHOLE: dataset.split(WHOLE if WHOLE in dataset.splits else "test").without_labels()}
@@ -39,10 +40,15 @@ def load_unlabelled(data: object, allow_download: bool = False) -> Dataset:
 
 
 def rows_for(
-    data: object, classes: Sequence[str], score_kind: str | None, columns: Sequence[str], allow_download: bool
+    data: object,
+    classes: Sequence[str],
+    score_kind: str | None,
+    columns: Sequence[str],
+    allow_download: bool,
+    roles: Roles,
 ) -> Rows:
     """Unlabelled rows as a model takes them. `score_kind` is set for one that takes saved scores."""
-    dataset = load_unlabelled(data, allow_download)
+    dataset = load_unlabelled(data, allow_download, roles)
     rows = dataset.split(WHOLE)
     if score_kind is None:
         check_columns(dataset.title, rows.source.headings, columns)

@@ -9,7 +9,7 @@ from calwrap.data.damage import damaged, families_of
 from calwrap.data.rows import Rows
 
 LEAST_VIEWS, MOST_VIEWS, MOST_PER_IMAGE = 300, 6000, 16
-CHEAP_PIXELS = 2**21  # views of this many pixels in all cost less than starting up does
+CHEAP_PIXELS = 2**24  # views of this many pixels in all cost less than starting up does
 VIEWS_PER_SCORED_ROW = 1.25
 
 

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
+
 from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
 from calwrap.data.readers.wilds_sets import official_metric
+from calwrap.data.roles import Roles
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, LEVELS, shift_level
 from calwrap.evaluation.scored_rows import select
@@ -18,6 +21,7 @@ from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.manifest import Manifest
 from calwrap.schema.results import EvaluateResult, ScoredData, SetResult, manifest_json
 from calwrap.scoring.backbone import Backbone, Scores
+from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
 from calwrap.scoring.outcomes import Outcomes, run_head
 from calwrap.system.files import PathLike
 from calwrap.system.notices import warn
@@ -44,6 +48,7 @@ class Evaluation:
     clean: Outcomes | None  # what the other sets are told apart from
     bins: int
     seed: int
+    by: str | None  # the column whose groups get figures of their own
 
     def to_json(self) -> EvaluateResult:
         return {
@@ -57,10 +62,18 @@ class Evaluation:
 
     def _figures(self, scored: ScoredSet) -> SetResult:
         outcomes = scored.outcomes
-        measured = _unlabelled_figures(outcomes) if scored.foreign else outcomes.figures(self.bins)
+        measured = _unlabelled_figures(outcomes) if scored.foreign else self._labelled_figures(outcomes)
         figures = cast(SetResult, {"n": len(scored.rows), "cached": scored.scores.cached, **measured})
         if not scored.foreign and (official := official_metric(self.data["name"], scored.rows, outcomes.decision)):
             figures["official"] = official
+        if not scored.foreign and self.by and scored.rows.groups is not None:
+            figures["groups"] = {
+                str(value): cast(
+                    SetResult,
+                    {"cached": figures["cached"], **self._labelled_figures(outcomes[scored.rows.groups == value])},
+                )
+                for value in np.unique(scored.rows.groups)
+            }
         if not scored.foreign:
             rehearsal = self.file.manifest.rehearsal
             figures["rehearsed"] = scored.shift != CLEAN and bool(rehearsal and rehearsal["kept"])
@@ -71,6 +84,17 @@ class Evaluation:
             )
             figures["auroc_confidence"] = by_confidence
         return figures
+
+    def _labelled_figures(self, outcomes: Outcomes) -> Mapping[str, object]:
+        manifest = self.file.manifest
+        classes = class_figures(outcomes, manifest.classes, self.bins)
+        return {
+            "n": len(outcomes.labels),
+            **outcomes.figures(self.bins, manifest.costs),
+            "intervals": set_intervals(outcomes),
+            "classes": classes,
+            "alerts": alerts(classes, manifest.promises),
+        }
 
 
 def _unlabelled_figures(outcomes: Outcomes) -> Mapping[str, object]:
@@ -89,6 +113,9 @@ def run_evaluation(
     shift: Names = None,
     ood: Names = None,
     bins: int = DEFAULT_BINS,
+    by: str | None = None,
+    label: str | Sequence[str] | None = None,
+    id: str | None = None,
     device: str = "auto",
     batch_size: int | None = None,
     seed: int = 0,
@@ -99,7 +126,7 @@ def run_evaluation(
     check_count("--seed", seed, 0)
     file = CalibratedFile.read(model)
     backbone = Backbone(file.backbone, file.manifest.input, device, batch_size)
-    chosen = select(file, data, split, download)
+    chosen = select(file, data, split, Roles.of(label, id, by), download)
     foreign = {name: _foreign(name, file.manifest, seed, download) for name in _listed(ood)}
 
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
@@ -111,7 +138,7 @@ def run_evaluation(
         sets[SHIFTED] = score(SHIFTED, chosen.shifted)
     clean = (sets.get(CLEAN) or score(CLEAN, chosen.rows)).outcomes if foreign or CLEAN in sets else None
     sets |= {name: score(name, others) for name, others in foreign.items()}
-    return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed)
+    return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed, by)
 
 
 def _listed(names: Names) -> list[str]:

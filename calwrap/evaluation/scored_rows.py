@@ -5,14 +5,17 @@ from typing import Any
 
 from calwrap.data import provenance
 from calwrap.data.classes import matched
-from calwrap.data.loading import load
+from calwrap.data.loading import as_remembered, load
+from calwrap.data.roles import Roles
 from calwrap.data.rows import WHOLE, Rows
 from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import check_columns
+from calwrap.schema.manifest import check_columns, check_label_kind
 from calwrap.system.notices import warn
+
+MOST_GROUPS = 200
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,12 @@ class Selection:
     shifted: Rows | None  # a test set that is shifted as it comes
 
 
-def select(file: CalibratedFile, data: Any, split: str | None, download: bool) -> Selection:
+def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, download: bool) -> Selection:
     manifest, record = file.manifest, file.manifest.data
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
-    dataset = load(record.name if data is None else data, download)
+    dataset = load(record.name if data is None else data, download, as_remembered(roles, record, data))
+    check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
     test_is_cut = "train" in dataset.splits and "test" not in dataset.splits
     if split is None:
         dataset = as_trained(dataset, record.fingerprints.get("train"), record.val_share)
@@ -41,6 +45,10 @@ def select(file: CalibratedFile, data: Any, split: str | None, download: bool) -
     if manifest.input.kind == "scores":
         check_scores(dataset.title, rows, manifest.source.get("scores"))
     check_columns(dataset.title, rows.source.headings, record.columns)
+    if roles.by and rows.groups is not None and (count := len(set(rows.groups))) > MOST_GROUPS:
+        raise CalwrapError(
+            f'--by "{roles.by}" has {count:,} values, over the limit of {MOST_GROUPS}. Choose a coarser column.'
+        )
     if split in (None, "test"):
         _check_unseen(file, dataset.title, rows, refuse_as=None if split else name)
     if test_is_cut and name == "test" and manifest.source["kind"] != "checkpoint":

@@ -1,17 +1,21 @@
 """`--adapt`: a new head from unlabelled rows of a new domain, on the assumption that their class mix is known."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
+from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.threshold import for_coverage
 from calwrap.calibration.transport import ROWS_FOR_A_CLASS, Rebalancing, class_bias, self_trained
 from calwrap.fitting.baseline import Baseline, Typical
 from calwrap.fitting.evidence import ScoredRows
 from calwrap.fitting.fit_head import gather_evidence
 from calwrap.fitting.fit_novelty import fit_novelty
+from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.record import cost_table
 from calwrap.graph.head.decision import Decision
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
@@ -30,35 +34,44 @@ class Calibration:
 
     manifest: Manifest
     head: onnx.ModelProto
-    baseline: Baseline
+    baseline: Baseline | None  # a multi-label file has none
     fitted_rows: FittedRows
 
 
-def adapted(earlier: Calibration, rows: ScoredRows, options: CalibrationOptions) -> Calibration:
-    manifest, scores = earlier.manifest, rows.scores
+def adapted(
+    earlier: Calibration, rows: ScoredRows, cases: np.ndarray, goals: Goals, options: CalibrationOptions
+) -> Calibration:
+    manifest, baseline, scores = earlier.manifest, earlier.baseline, rows.scores
+    assert baseline
     mix, classes = np.array(manifest.data.class_mix), len(manifest.classes)
-    if not mix.all():
+    if options.prior:
+        mix = options.prior.as_mix(manifest.classes, mix)
+    elif not mix.all():
         raise CalwrapError(
             "--adapt takes the class mix to be that of the calibration rows, and those have no "
-            f'"{manifest.classes[mix.argmin()]}". Calibrate on rows of every class.'
+            f'"{manifest.classes[mix.argmin()]}". Calibrate on rows of every class, or give the mix with --prior.'
         )
-    shifted = earlier.baseline.typical.differs_from(run_head(earlier.head, scores, rows.labels))
+    shifted = baseline.typical.differs_from(run_head(earlier.head, scores, rows.labels))
     shifted |= bool(manifest.adaptation and manifest.adaptation["shifted"])
     if not shifted:
         warn(
             "The --adapt rows look like the calibration rows. If their classes are only in another mix, adapting "
-            "makes the file worse: it forces the old mix on them."
+            "makes the file worse: it forces the assumed mix on them. Use --prior-from for that."
         )
-    scaling = Scaling(earlier.baseline.score_map, _rebalancing(earlier, rows, mix, shifted))
+    mix_rows = math.inf if options.prior else manifest.data.rows
+    scaling = Scaling(baseline.score_map, _rebalancing(baseline.score_map, rows, mix, mix_rows, shifted))
+    decision = Decision(overrules=True, costs=goals.costs)
     widths = tuple(tap.shape[1] for tap in scores.taps)
     head = Head(classes, scaling, decision=Decision(overrules=True), tap_widths=widths)
 
-    # The gate learns each class from the rows that are decided as it.
-    evidence = gather_evidence(ScoredRows(scores, run_head(head.build(), scores, rows.labels).decision), None, options)
-    head = replace(head, novelty=fit_novelty(head, evidence, options))
+    # The gate learns each class from the rows of which it is the likeliest.
+    evidence = gather_evidence(
+        ScoredRows(scores, run_head(head.build(), scores, rows.labels).decision), cases, None, goals, options
+    )
+    head = replace(head, novelty=fit_novelty(head, evidence, options), decision=decision)
     placing = evidence.outcomes(head)[evidence.partition.fit]
-    threshold = for_coverage(placing.decision_probability, placing.answered, options.target_coverage)
-    head = replace(head, decision=Decision(threshold, overrules=True))
+    threshold = for_coverage(placing.decision_probability, placing.answered, goals.coverage) if goals.coverage else 0.0
+    head = replace(head, decision=replace(decision, threshold=threshold))
     outcomes = evidence.outcomes(head)[evidence.partition.fit]
     assert outcomes.overruled is not None
     adaptation = Adaptation(
@@ -79,14 +92,15 @@ def adapted(earlier: Calibration, rows: ScoredRows, options: CalibrationOptions)
         guarantee=None,
         set_coverage=None,
         rehearsal=None,
+        promises=[],
+        prior=None,
+        costs=cost_table(goals.costs),
         adaptation=adaptation,
     )
-    return Calibration(
-        manifest, graph, replace(earlier.baseline, typical=Typical.of(outcomes, classes)), earlier.fitted_rows
-    )
+    return Calibration(manifest, graph, replace(baseline, typical=Typical.of(outcomes, classes)), earlier.fitted_rows)
 
 
-def _rebalancing(earlier: Calibration, rows: ScoredRows, mix: np.ndarray, shifted: bool) -> Rebalancing:
+def _rebalancing(score_map: ScoreMap, rows: ScoredRows, mix: np.ndarray, mix_rows: float, shifted: bool) -> Rebalancing:
     sample = rows.features(
         np.random.default_rng(0).permutation(len(rows.labels))[: min(MOST_ROWS, MOST_CELLS // len(mix))]
     )
@@ -94,7 +108,7 @@ def _rebalancing(earlier: Calibration, rows: ScoredRows, mix: np.ndarray, shifte
         raise CalwrapError(
             f"--adapt needs {needed:,} rows that the model can score, and has {len(sample):,}. Aim for thousands."
         )
-    scores, mix_rows = earlier.baseline.score_map.apply(sample.logits).astype(float), earlier.manifest.data.rows
+    scores = score_map.apply(sample.logits).astype(float)
     if shifted and sample.taps and len(sample) >= ROWS_FOR_A_CLASS * len(mix):
         return self_trained(scores, sample.taps[-1], mix, mix_rows)
     return Rebalancing(class_bias(scores, mix, mix_rows, caution=0.5 if shifted else 2))

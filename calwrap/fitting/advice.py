@@ -1,10 +1,11 @@
 """Warnings about a fitted file that works, but that its owner should not ship unawares."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from calwrap.calibration.threshold import clopper_pearson
+from calwrap.fitting.fit_head import FittedHead
+from calwrap.fitting.fit_scaling import FEW_OF_TWO, scarce_classes
+from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.schema.errors import listing
 from calwrap.schema.manifest import Manifest
@@ -17,39 +18,71 @@ NEAR_CHANCE = 0.15  # of the way from chance to perfect
 
 
 def warn_of_lost_options(earlier: Manifest, options: CalibrationOptions) -> None:
+    promised = {each["kind"] for each in earlier.promises}
     lost = {
-        f"--max-error {earlier.guarantee and earlier.guarantee['max_error']}": earlier.guarantee
-        and not options.max_error,
+        f"--max-error {earlier.guarantee['max_error']}" if earlier.guarantee else "--max-error": (
+            (earlier.guarantee or "max_error" in promised) and not options.max_error
+        ),
+        "--max-miss": "max_miss" in promised and not options.max_miss,
         f"--set-coverage {earlier.set_coverage}": earlier.set_coverage and not options.set_coverage,
+        "--per-class": any(each["kind"] == "set_coverage" and each["class"] for each in earlier.promises)
+        and not options.per_class,
         "--temperature adaptive": earlier.calibration["method"] == "adaptive" != options.temperature,
         "--adapt": earlier.adaptation and not options.adapts,
+        "--costs": earlier.costs and options.costs is None,
+        "--prior": earlier.prior and not (options.prior or options.changes_mix),
     }
     if flags := " ".join(flag for flag, is_lost in lost.items() if is_lost):
         warn(f"The earlier file was made with {flags}, and this one is not. Options are not remembered.")
 
 
-def advise(outcomes: Outcomes, classes: Sequence[str], options: CalibrationOptions) -> None:
-    rows, answered = len(outcomes.labels), outcomes.answered
-    accuracy, chance = outcomes.raw.correct.mean(), 1 / len(classes)
+def advise(manifest: Manifest, fitted: FittedHead, goals: Goals) -> None:
+    figures, outcomes = manifest.calibration, fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
+    rows, coverage = len(outcomes.labels), manifest.expected_coverage
+    for alert in figures.get("alerts", []):
+        warn(alert)
+    _check_accuracy(outcomes, len(goals.classes))
+    if rows < FEW_ROWS:
+        warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
+    if (left := figures["calibrated"]["ece"]) > WORRYING_ECE:
+        warn(f"The ECE left on the calibration rows is {left:.3f}: read confidence as a ranking, not a probability.")
+    if goals.coverage and abs(coverage - goals.coverage) > max(0.02, 1 / len(fitted.partition.threshold_rows)):
+        warn(
+            f"The file answers {coverage:.1%} of the calibration rows, not {goals.coverage:.1%}: "
+            "many of them share one confidence, or are refused for another reason."
+        )
+    _check_scarce(fitted.outcomes.labels, goals)
+    if not manifest.multi_label and not goals.max_miss:  # which abstains on one class for the sake of another
+        _check_neglected(outcomes, goals)
+
+
+def _check_accuracy(outcomes: Outcomes, classes: int) -> None:
+    by_label = outcomes.labels.ndim == 2
+    accuracy = (outcomes.decision == outcomes.labels).mean() if by_label else outcomes.raw.correct.mean()
+    chance = 1 / (2 if by_label else classes)
     if accuracy < chance + NEAR_CHANCE * (1 - chance):
         warn(
             f"Accuracy is {accuracy:.1%}, near or below chance. Check the class order (--classes), the normalisation "
             "(--mean, --std) and the channel order (images are fed as RGB), or train for longer."
         )
-    if rows < FEW_ROWS:
-        warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
-    if (left := outcomes.calibrated.reliability(15).ece) > WORRYING_ECE:
-        warn(f"The ECE left on the calibration rows is {left:.3f}: read confidence as a ranking, not a probability.")
-    if not options.max_error and abs(answered.mean() - options.target_coverage) > max(0.02, 1 / rows):
+
+
+def _check_scarce(labels: np.ndarray, goals: Goals) -> None:
+    counts = labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=len(goals.classes))
+    scarce = np.minimum(counts, len(labels) - counts) < FEW_OF_TWO if labels.ndim == 2 else scarce_classes(counts)
+    if names := [f"{goals.classes[k]} ({counts[k]:,})" for k in np.flatnonzero(scarce)]:
         warn(
-            f"The file answers {answered.mean():.1%} of the calibration rows, not {options.target_coverage:.1%}: "
-            "many of them share one confidence, or are refused for another reason."
+            f"These classes have too few calibration rows to learn from: {listing(names)}. They keep the model's own "
+            "probabilities, under one temperature, and their confidence is unchecked."
         )
-    counts = np.bincount(outcomes.labels, minlength=len(classes))
-    hits = np.bincount(outcomes.labels[answered], minlength=len(classes))
+
+
+def _check_neglected(outcomes: Outcomes, goals: Goals) -> None:
+    rows, counts = len(outcomes.labels), np.bincount(outcomes.labels, minlength=len(goals.classes))
+    hits = np.bincount(outcomes.labels[outcomes.answered], minlength=len(goals.classes))
     neglected = [
         f"{name} ({hit / count:.0%})"
-        for name, hit, count in zip(classes, hits, counts, strict=True)
+        for name, hit, count in zip(goals.classes, hits, counts, strict=True)
         if 0 < count < rows and clopper_pearson(hit, count)[1] < 0.7 * (hits.sum() - hit) / (rows - count)
     ]
     if neglected:

@@ -1,11 +1,14 @@
 """What a file keeps of its labelled rows, so that it can be adapted without them."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 import msgspec
 import numpy as np
 
-from calwrap.calibration.correction import ScoreMap
+from calwrap.calibration.score_map import ScoreMap
+from calwrap.plugin.steps import Step, fault
+from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import decoded
 from calwrap.scoring.outcomes import Outcomes
 
@@ -50,8 +53,32 @@ class Baseline:
     typical: Typical
 
     def to_text(self) -> str:
-        return msgspec.json.encode(self, enc_hook=lambda value: value.tolist()).decode()
+        fitted = self.score_map
+        steps = [(type(step).__name__, vars(step)) for step in fitted.steps]
+        stored = _Stored(fitted.temperature, fitted.correction, steps, fitted.corrected, self.typical)
+        return msgspec.json.encode(stored, enc_hook=lambda value: value.tolist()).decode()
 
     @classmethod
-    def from_text(cls, text: str, what: object) -> "Baseline":
-        return decoded(text, cls, what, lambda _, values: np.array(values, np.float32))
+    def from_text(cls, text: str, classes: int, what: object) -> "Baseline":
+        stored, kinds = decoded(text, _Stored, what), {kind.__name__: kind for kind in get_args(Step)}
+        try:
+            steps = tuple(
+                msgspec.convert(values, kinds[name], dec_hook=lambda _, each: np.array(each, float))
+                for name, values in stored.steps
+            )
+            if len(stored.typical.medians) != classes or any(
+                fault(step, len(stored.corrected or range(classes))) for step in steps
+            ):
+                raise ValueError("it does not match the classes")
+        except (KeyError, ValueError, msgspec.MsgspecError) as error:
+            raise CalwrapError(f"{what} has a damaged record of its calibration. Pass --data.") from error
+        return cls(ScoreMap(stored.temperature, stored.correction, steps, stored.corrected), stored.typical)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    temperature: float
+    correction: str | None
+    steps: list[tuple[str, dict[str, object]]]  # each one's kind, and its fields
+    corrected: tuple[int, ...] | None
+    typical: Typical

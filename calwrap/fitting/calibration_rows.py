@@ -68,7 +68,8 @@ def calibration_data(dataset: Dataset, classes: Sequence[str], trained_on: Train
 
 def unlabelled_rows(model: UncalibratedModel, columns: Sequence[str], options: CalibrationOptions) -> Rows | None:
     """Those that the options name. `columns` are the headings of the labelled rows."""
-    if not options.adapts:
+    given = options.adapt if options.adapts else options.prior_from
+    if given is None:
         return None
     score_kind = model.source.get("scores") if model.input_spec.kind == "scores" else None
-    return rows_for(options.adapt, model.classes, score_kind, columns, options.download)
+    return rows_for(given, model.classes, score_kind, columns, options.download, options.roles)

@@ -30,6 +30,11 @@ class Features:
         return Features(self.positions[rows], self.logits[rows], [tap[rows] for tap in self.taps], self.labels[rows])
 
     @property
+    def groups(self) -> np.ndarray:
+        """The classes or, where rows have several labels, one group of them all."""
+        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), int)
+
+    @property
     def label_is_right(self) -> np.ndarray:
         return self.logits.argmax(1) == self.labels
 
@@ -61,6 +66,16 @@ class Evidence:
     partition: Partition
     reference: Features | None = None  # what is familiar. None where there is to be no novelty stage
     rehearsal: ScoredViews | None = None
+    unlabelled: ScoredRows | None = None  # rows from production
+
+    @property
+    def tap_widths(self) -> tuple[int, ...]:
+        return tuple(tap.shape[1] for tap in self.rows.scores.taps)
+
+    def class_cases(self) -> np.ndarray:
+        """How many cases each class has, in all parts."""
+        labels = self.rows.labels[np.unique(self.partition.cases, return_index=True)[1]]
+        return labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=self.rows.scores.logits.shape[1])
 
     def logits(self, *parts: np.ndarray) -> Logits:
         """Of the valid rows in these parts."""

@@ -22,5 +22,5 @@ def fit_confidence(
     if evidence.reference is None or options.temperature != "adaptive":
         return [None] * len(heads), None
     error = evidence.logits(evidence.partition.reference, evidence.partition.fit).error()
-    may_reorder = heads[-1].scaling.score_map.weights is not None
+    may_reorder = bool(heads[-1].scaling.score_map.steps)
     return [AdaptiveTemperature.fit(evidence.reference.taps, error, may_reorder)] * len(heads), None

@@ -9,45 +9,64 @@ from calwrap.fitting.evidence import Evidence, ScoredRows
 from calwrap.fitting.fit_confidence import fit_confidence
 from calwrap.fitting.fit_decision import fit_decision
 from calwrap.fitting.fit_novelty import fit_novelty
+from calwrap.fitting.fit_prior import fit_prior
 from calwrap.fitting.fit_scaling import fit_scaling
+from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.partition import Partition
 from calwrap.fitting.reference import with_reference
+from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import Rehearsal
+from calwrap.schema.manifest import Promise, Rehearsal
 from calwrap.scoring.outcomes import Outcomes
 from calwrap.system.notices import warn
-
-TIED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
 class FittedHead:
     head: Head
     partition: Partition
-    outcomes: Outcomes  # of the `fit` and `test` rows, each from stages that were fitted without it
+    outcomes: Outcomes  # of every calibration row, from stages that were fitted without it
+    threshold: float
+    promises: list[Promise]
     rehearsal: Rehearsal | None = None
+
+    def reported_rows(self) -> np.ndarray:
+        """All but the `reference` rows. Under a prior, they are thinned to its class mix."""
+        rows = np.flatnonzero(~self.partition.mask(self.partition.reference))
+        if self.head.prior is None:
+            return rows
+        ratios = self.head.prior.ratios[self.outcomes.labels[rows]]
+        return rows[np.random.default_rng(0).random(len(rows)) * ratios.max() <= ratios]
 
 
 def gather_evidence(
-    rows: ScoredRows, training: ScoredRows | None, options: CalibrationOptions, rehearsing: bool = False
+    rows: ScoredRows,
+    cases: np.ndarray,
+    training: ScoredRows | None,
+    goals: Goals,
+    options: CalibrationOptions,
+    rehearsing: bool = False,
 ) -> Evidence:
-    valid = _valid_rows(rows)
-    partition = Partition.of(valid, options, gate_needs_rows=not training and bool(rows.scores.taps))
-    evidence = Evidence(rows, valid, partition)
+    valid, gate_needs_rows = _valid_rows(rows), not training and bool(rows.scores.taps)
+    evidence = Evidence(rows, valid, Partition.of(valid, rows.labels, cases, goals, gate_needs_rows, options.seed))
     return with_reference(evidence, training, options, rehearsing) if options.needs_novelty or rehearsing else evidence
 
 
-def fit_head(evidence: Evidence, options: CalibrationOptions) -> FittedHead:
+def fit_head(evidence: Evidence, goals: Goals, options: CalibrationOptions) -> FittedHead:
     """Beside the head that is shipped, which is the last of `heads`, one is fitted without each fold."""
-    scores = evidence.rows.scores
-    widths = tuple(tap.shape[1] for tap in scores.taps)
-    scaled = [Head(scores.logits.shape[1], scaling, tap_widths=widths) for scaling in fit_scaling(evidence, options)]
+    partition = evidence.partition
+    maps = fit_scaling(evidence.logits(partition.reference, partition.fit), partition.folds, options)
+    scaled = [Head(len(goals.classes), Scaling(each), tap_widths=evidence.tap_widths) for each in maps]
     heads, rehearsal = _with_shift_stages(scaled, evidence, options)
     if rehearsal and not rehearsal["kept"]:
         heads, _ = _with_shift_stages(scaled, replace(evidence, rehearsal=None), options)
-    return replace(_with_decision(heads, evidence, options), rehearsal=rehearsal)
+    prior = fit_prior(heads[-1], evidence, goals.classes, options)
+    heads = [replace(head, prior=prior) for head in heads]
+    decided = fit_decision(heads, evidence, goals, flexible=bool(maps[-1].steps or (rehearsal and rehearsal["kept"])))
+    head = replace(heads[-1], decision=decided.decision)
+    return FittedHead(head, partition, decided.outcomes, decided.decision.threshold, decided.promises, rehearsal)
 
 
 def _with_shift_stages(
@@ -57,26 +76,6 @@ def _with_shift_stages(
     heads = [replace(head, novelty=novelty) for head in heads]
     stages, rehearsal = fit_confidence(heads, evidence, options)
     return [replace(head, confidence=stage) for head, stage in zip(heads, stages, strict=True)], rehearsal
-
-
-def _with_decision(heads: list[Head], evidence: Evidence, options: CalibrationOptions) -> FittedHead:
-    partition, own = evidence.partition, evidence.outcomes(heads[-1])
-    # One temperature cannot flatter a threshold. And folds would part rows that tie, which the file cannot.
-    flexible = heads[-1].scaling.score_map.weights is not None or (evidence.rehearsal and heads[-1].confidence)
-    cross_fit = flexible and not _has_ties(own.decision_probability)
-    placing = evidence.held_out_outcomes(heads) if cross_fit else own
-    decision = fit_decision(placing[partition.threshold_rows], own[partition.test], options)
-    heads = [replace(head, decision=decision) for head in heads]
-    outcomes = evidence.held_out_outcomes(heads)
-    if not cross_fit:
-        outcomes = replace(outcomes, reason=evidence.outcomes(heads[-1]).reason)
-    return FittedHead(heads[-1], partition, outcomes[partition.mask(partition.fit, partition.test)])
-
-
-def _has_ties(confidence: np.ndarray) -> bool:
-    """Apart from the rows that float32 rounds to certainty."""
-    counts = np.unique(confidence[confidence < 0.999], return_counts=True)[1]
-    return bool(counts.max(initial=0) > max(2, TIED_SHARE * len(confidence)))
 
 
 def _valid_rows(rows: ScoredRows) -> np.ndarray:

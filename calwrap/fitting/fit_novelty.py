@@ -17,7 +17,7 @@ from calwrap.graph.head.stages import Head
 def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> Novelty | None:
     if evidence.reference is None or not (options.needs_novelty or evidence.rehearsal):
         return None
-    gaussians = fit_gaussians(evidence.reference.taps, evidence.reference.labels, head.classes)
+    gaussians = fit_gaussians(evidence.reference.taps, evidence.reference.groups, head.classes)
     familiar = evidence.rows.features(evidence.partition.fit[:MOST_ROWS])
     distances = TapDistances.standardised(gaussians, familiar.taps)
     if not options.needs_novelty:

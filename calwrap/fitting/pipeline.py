@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from calwrap.data.rows import Rows
 from calwrap.data.splits import stratified
@@ -14,10 +15,13 @@ from calwrap.fitting.advice import advise
 from calwrap.fitting.baseline import Baseline, Typical
 from calwrap.fitting.calibration_rows import CalibrationData, unlabelled_rows
 from calwrap.fitting.evidence import Evidence, ScoredRows, ScoredViews
-from calwrap.fitting.fit_head import fit_head, gather_evidence
+from calwrap.fitting.fit_head import FittedHead, fit_head, gather_evidence
+from calwrap.fitting.fit_labels import check_multi_label, fit_multi_label_head
+from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.record import data_record, manifest_of
 from calwrap.fitting.reference import MOST_ROWS
+from calwrap.fitting.repeats import cases_of
 from calwrap.fitting.tapping import tapped
 from calwrap.graph.assembly import assemble
 from calwrap.graph.uncalibrated import UncalibratedModel
@@ -31,29 +35,46 @@ from calwrap.system.notices import note
 
 
 def calibrate(model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions, out: Path) -> ExportResult:
-    data = data.unseen(promising=bool(options.promises))
-    unlabelled = unlabelled_rows(model, data.rows.source.headings, options)
+    data, multi_label = data.unseen(promising=bool(options.promises)), data.rows.multi_label
+    if multi_label:
+        check_multi_label(options)
+    goals, unlabelled = Goals.of(options, model.classes), unlabelled_rows(model, data.rows.source.headings, options)
+    # The head that is adapted is fitted as if nothing else had been asked.
+    first_goals = replace(goals, costs=None, overrules=False) if options.adapts else goals
     backbone = _backbone(model, data.rows, options)
-    evidence = _evidence(backbone, data, options)
-    fitted = fit_head(evidence, options)
-    advise(fitted.outcomes, model.classes, options)
+    evidence = _evidence(backbone, data, unlabelled, first_goals, options)
+    fitted = (fit_multi_label_head if multi_label else fit_head)(evidence, first_goals, options)
 
-    manifest = manifest_of(model, fitted, data_record(data, len(model.classes), backbone, options), options)
-    baseline = Baseline(fitted.head.scaling.score_map, Typical.of(fitted.outcomes, len(model.classes)))
-    calibration = Calibration(manifest, fitted.head.build(), baseline, data.fitted_rows())
-    if unlabelled:
-        calibration = adapted(calibration, _scored(backbone, unlabelled, "Scoring the new rows"), options)
+    manifest = manifest_of(
+        model, fitted, data_record(data, len(model.classes), backbone, options), first_goals, options
+    )
+    advise(manifest, fitted, first_goals)
+    calibration = Calibration(
+        manifest, fitted.head.build(), None if multi_label else _baseline(fitted), data.fitted_rows()
+    )
+    if options.adapts and unlabelled and evidence.unlabelled:
+        calibration = adapted(calibration, evidence.unlabelled, _cases(backbone, unlabelled, options), goals, options)
     return _written(model, backbone, calibration, evidence.rows.scores.cached, out)
 
 
 def adapt_alone(model: UncalibratedModel, earlier: Calibration, options: CalibrationOptions, out: Path) -> ExportResult:
     """With no labelled rows: what a file remembers of its own stands in for them."""
-    unlabelled = unlabelled_rows(model, earlier.manifest.data.columns, options)
+    goals, unlabelled = Goals.of(options, model.classes), unlabelled_rows(model, earlier.manifest.data.columns, options)
     assert unlabelled
     backbone = _backbone(model, unlabelled, options)
     rows = _scored(backbone, unlabelled, "Scoring the new rows")
     earlier = replace(earlier, manifest=replace(earlier.manifest, classes=model.classes, input=model.input_spec))
-    return _written(model, backbone, adapted(earlier, rows, options), rows.scores.cached, out)
+    calibration = adapted(earlier, rows, _cases(backbone, unlabelled, options), goals, options)
+    return _written(model, backbone, calibration, rows.scores.cached, out)
+
+
+def _baseline(fitted: FittedHead) -> Baseline:
+    judged = fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
+    return Baseline(fitted.head.scaling.score_map, Typical.of(judged, fitted.head.classes))
+
+
+def _cases(backbone: Backbone, rows: Rows, options: CalibrationOptions) -> np.ndarray:
+    return cases_of(rows, are_scores=backbone.input_spec.kind == "scores", promising=bool(options.promises))
 
 
 def _backbone(model: UncalibratedModel, rows: Rows, options: CalibrationOptions) -> Backbone:
@@ -66,16 +87,21 @@ def _scored(backbone: Backbone, rows: Rows, title: str) -> ScoredRows:
     return ScoredRows(backbone.scores(rows, title=title), rows.labels)
 
 
-def _evidence(backbone: Backbone, data: CalibrationData, options: CalibrationOptions) -> Evidence:
+def _evidence(
+    backbone: Backbone, data: CalibrationData, unlabelled: Rows | None, goals: Goals, options: CalibrationOptions
+) -> Evidence:
     """Every pass of the backbone that the stages need."""
     scores = backbone.scores(data.rows, options.shift, options.seed, "Scoring the calibration rows")
     if scores.cached:
         note("The calibration rows' scores came from the cache")
-    rehearsing, training = options.rehearses and backbone.takes_pixels(data.rows), None
+    rehearsing, training = options.rehearses and backbone.takes_pixels(data.rows) and not data.rows.multi_label, None
     if data.training and scores.taps and (options.needs_novelty or rehearsing):
         sample = data.training.take(~stratified(data.training, max(0, len(data.training) - MOST_ROWS)))
         training = _scored(backbone, sample, "Learning what is familiar")
-    evidence = gather_evidence(ScoredRows(scores, data.rows.labels), training, options, rehearsing)
+    rows, cases = ScoredRows(scores, data.rows.labels), _cases(backbone, data.rows, options)
+    evidence = gather_evidence(rows, cases, training, goals, options, rehearsing)
+    if unlabelled:
+        evidence = replace(evidence, unlabelled=_scored(backbone, unlabelled, "Scoring the new rows"))
     if not (rehearsing and evidence.reference and backbone.input_spec.preprocessing):
         return evidence
     allowed = evidence.partition.fit[evidence.valid[evidence.partition.fit]]
@@ -93,8 +119,9 @@ def _written(
         KEY: json.dumps(manifest),
         HISTORY_KEY: json.dumps(model.history),
         ROWS_KEY: msgspec.json.encode(calibration.fitted_rows).decode(),
-        BASELINE_KEY: calibration.baseline.to_text(),
     }
+    if calibration.baseline:
+        metadata[BASELINE_KEY] = calibration.baseline.to_text()
     prefix = model.input_spec.preprocessing if model.input_spec.kind == "image" else None
     content = assemble(backbone.model, prefix, calibration.head, metadata)
     Manifest.from_metadata(Session(content).metadata, out)  # never write a file that does not load

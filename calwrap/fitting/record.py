@@ -3,52 +3,82 @@
 import numpy as np
 
 from calwrap import __version__
-from calwrap.calibration.threshold import clopper_pearson
 from calwrap.data import provenance
 from calwrap.fitting.calibration_rows import CalibrationData
 from calwrap.fitting.fit_head import FittedHead
+from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
+from calwrap.graph.head.decision import Costs
+from calwrap.graph.head.prior import Prior
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.schema.figures import CalibrationFigures
-from calwrap.schema.manifest import DataRecord, Guarantee, Manifest
+from calwrap.schema.manifest import CostTable, DataRecord, Guarantee, Manifest, PriorRecord
 from calwrap.scoring.backbone import Backbone
-from calwrap.scoring.outcomes import Outcomes
+from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
 
 
 def manifest_of(
-    model: UncalibratedModel, fitted: FittedHead, data: DataRecord, options: CalibrationOptions
+    model: UncalibratedModel, fitted: FittedHead, data: DataRecord, goals: Goals, options: CalibrationOptions
 ) -> Manifest:
-    head, figures, guarantee = fitted.head, _figures(fitted.outcomes, options), None
-    if options.max_error:
-        tested = len(fitted.partition.test)
-        guarantee = Guarantee(max_error=options.max_error, delta=options.delta, rows=data.rows, tested_rows=tested)
+    head, multi_label, guarantee = fitted.head, fitted.outcomes.labels.ndim == 2, None
+    if options.max_error and options.max_error.plain:
+        tested = sum(each["rows"] for each in fitted.promises if each["kind"] == "max_error")
+        guarantee = Guarantee(
+            max_error=options.max_error.plain, delta=options.delta, rows=data.rows, tested_rows=tested
+        )
+    judged = fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
+    weights = head.prior.ratios[judged.labels] if head.prior else None
     return Manifest(
+        format=2 if multi_label or goals.overrules else 1,
         classes=model.classes,
+        multi_label=multi_label,
         temperature=head.scaling.score_map.temperature,
-        correction=head.scaling.score_map.correction,
-        threshold=head.decision.threshold,
-        expected_coverage=figures["coverage"],
+        correction="per label" if multi_label else head.scaling.score_map.correction,
+        threshold=fitted.threshold,
+        expected_coverage=float(np.average(judged.answered, weights=weights)),
         novelty_threshold=head.novelty.threshold if head.novelty else None,
         guarantee=guarantee,
         set_coverage=options.set_coverage,
+        promises=fitted.promises,
+        costs=cost_table(goals.costs),
+        prior=_prior_record(head.prior) if head.prior else None,
         taps=len(head.tap_widths) if head.novelty else 0,
         rehearsal=fitted.rehearsal,
         input=model.input_spec,
         source={**model.source, "calwrap": __version__},
         data=data,
-        calibration=figures,
+        calibration=_figures(fitted, goals, options),
     )
 
 
-def _figures(outcomes: Outcomes, options: CalibrationOptions) -> CalibrationFigures:
-    mistakes, answered = int((outcomes.answered & outcomes.wrong).sum()), int(outcomes.answered.sum())
+def _prior_record(prior: Prior) -> PriorRecord:
+    return PriorRecord(class_mix=prior.mix.tolist(), estimated_from=prior.estimated_from)
+
+
+def cost_table(costs: Costs | None) -> CostTable | None:
+    if costs is None:
+        return None
+    return CostTable(
+        decisions=costs.decisions.tolist(), abstain=None if costs.abstain is None else costs.abstain.tolist()
+    )
+
+
+def _figures(fitted: FittedHead, goals: Goals, options: CalibrationOptions) -> CalibrationFigures:
+    rows = fitted.reported_rows()
+    outcomes, once = (
+        fitted.outcomes[rows],
+        fitted.outcomes[rows[np.unique(fitted.partition.cases[rows], return_index=True)[1]]],
+    )
+    by_class = class_figures(once, goals.classes, DEFAULT_BINS)
     return {
         "method": options.temperature if isinstance(options.temperature, str) else "fixed",
-        "n": len(outcomes.labels),
+        "n": len(rows),
         "cross_fitted": True,
-        "selective_error_interval": list(clopper_pearson(mistakes, answered)),
-        **outcomes.figures(DEFAULT_BINS),
+        "reference_rows": len(fitted.partition.reference),
+        "alerts": alerts(by_class, fitted.promises),
+        "selective_error_interval": set_intervals(once)["selective_error"],
+        **outcomes.figures(DEFAULT_BINS, cost_table(goals.costs)),
     }
 
 
@@ -57,7 +87,7 @@ def data_record(data: CalibrationData, classes: int, backbone: Backbone, options
     fingerprints = {name: rows.fingerprint for name, rows in splits.items()}
     if data.trained_on.fingerprint:
         fingerprints["train"] = data.trained_on.fingerprint
-    images = backbone.takes_pixels(data.rows)
+    labels, images = data.rows.labels, backbone.takes_pixels(data.rows)
     mean, std = _pixel_statistics(data, backbone) if images else (None, None)
     return DataRecord(
         name=data.name,
@@ -68,7 +98,11 @@ def data_record(data: CalibrationData, classes: int, backbone: Backbone, options
         fingerprints=fingerprints,
         sketch=provenance.sketch(splits.values()) if images else "",
         training_sketch=data.trained_on.sketch if images else "",
-        class_mix=(np.bincount(data.rows.labels, minlength=classes) / len(data.rows)).tolist(),
+        class_mix=(
+            labels.mean(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes) / len(labels)
+        ).tolist(),
+        label_columns=list(options.roles.label),
+        id_column=options.roles.id,
         pixel_mean=mean,
         pixel_std=std,
         columns=list(data.rows.source.headings) if backbone.input_spec.kind == "own" else [],

@@ -41,9 +41,11 @@ def with_reference(
         features = training.features()
     else:
         partition = partition.with_reference(min(MOST_ROWS, max(LEAST_ROWS, usable // 2)))
+        if min(len(partition.reference), len(partition.fit)) < LEAST_HELD_OUT:
+            return without("too many of the calibration rows repeat one input")
         features = evidence.rows.features(partition.reference)
     if len(features.labels) < LEAST_ROWS:
         return without(f"it needs {LEAST_ROWS} rows to learn from, and has {len(features.labels)}")
-    if absent := classes - len(np.unique(features.labels)):
+    if features.labels.ndim == 1 and (absent := classes - len(np.unique(features.labels))):
         return without(f"{absent} of the {classes} classes have no rows to learn from, and would look novel")
     return replace(evidence, partition=partition, reference=features)

@@ -8,6 +8,7 @@ import numpy as np
 from calwrap.calibration.harm import Harm, Trials, fit_harm
 from calwrap.data.damage import FAMILIES
 from calwrap.fitting.evidence import Evidence, Features, ScoredViews
+from calwrap.fitting.fit_scaling import scarce_classes
 from calwrap.fitting.partition import FOLDS
 from calwrap.graph.head.stages import Head
 from calwrap.metrics.binned import ece
@@ -24,7 +25,7 @@ class _Lessons:
     images: np.ndarray  # each one's position among the calibration rows
     folds: np.ndarray  # its image's
     families: np.ndarray  # bool [N, families]: none for a clean image
-    classes: int
+    scarce: np.ndarray  # bool [K]: with too few images to be right, so that their labels can teach nothing
 
     @property
     def damaged(self) -> np.ndarray:
@@ -32,9 +33,10 @@ class _Lessons:
 
     def fit(self, rows: np.ndarray) -> Harm:
         """Clean images and views weigh the same in all. A view counts less the more families it has at once."""
-        weights = np.where(self.damaged, 1 / self.families.sum(1).clip(1), 1)[rows]
+        rows = rows & ~self.scarce[self.trials.label] if (rows & ~self.scarce[self.trials.label]).any() else rows
+        weights = 1 / self.families.sum(1).clip(1)[rows] ** 2
         weights /= 2 * np.bincount(self.damaged[rows], weights)[self.damaged[rows].astype(int)]
-        return fit_harm(self.trials[rows], weights, self.classes, len(np.unique(self.images[rows])))
+        return fit_harm(self.trials[rows], weights, len(self.scarce), len(np.unique(self.images[rows])))
 
 
 def rehearse(heads: Sequence[Head], evidence: Evidence, rehearsal: ScoredViews) -> tuple[list[Harm], Rehearsal]:
@@ -45,7 +47,9 @@ def rehearse(heads: Sequence[Head], evidence: Evidence, rehearsal: ScoredViews) 
     parts = _trials(heads, clean, folds[: len(clean)]), _trials(heads, rehearsal.damaged, folds[len(clean) :])
     trials = Trials(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
     families = np.vstack([np.zeros((len(clean), len(FAMILIES)), bool), views.families[kept]])
-    lessons = _Lessons(trials, images, folds, families, heads[-1].classes)
+    lessons = _Lessons(
+        trials, images, folds, families, scarce_classes(evidence.logits(evidence.partition.fit).class_counts())
+    )
     return [lessons.fit(folds != fold) for fold in range(FOLDS + 1)], _gain(lessons)
 
 
@@ -67,11 +71,10 @@ def _gain(lessons: _Lessons) -> Rehearsal:
         judged |= own & unseen
     gains = (trials.confidence - trials.right) ** 2 - (after - trials.right) ** 2
     views = judged & lessons.damaged
-    # Clean rows count as much as views, and the gain must exceed its standard error over images.
-    by_image = np.bincount(lessons.images[views], gains[views] - gains[views].mean())
-    kept = gains[views].mean() + gains[~lessons.damaged].mean() > np.linalg.norm(by_image) / views.sum()
+    # A loss on clean rows counts in full. The margin is slight, since these fits had only some of the views.
+    gain = gains[views].mean() + min(0, gains[~lessons.damaged].mean())
     return Rehearsal(
-        kept=bool(kept and gains[views].mean() > LEAST_GAIN),
+        kept=bool(gain > LEAST_GAIN),
         families=[family.__name__ for family in FAMILIES],
         images=int((~lessons.damaged).sum()),
         views=int(lessons.damaged.sum()),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from calwrap.schema.errors import listing
-from calwrap.schema.manifest import Adaptation
+from calwrap.schema.manifest import Adaptation, Promise
 
 UNDEFINED = "–"
 Sets = Mapping[str, Mapping[str, Any]]
@@ -22,6 +22,27 @@ def percent(value: float | None) -> str:
 def guarantee_text(guarantee: Mapping[str, Any]) -> str:
     error, sure = 100 * guarantee["max_error"], 100 * (1 - guarantee["delta"])
     return f"at most {error:g}% of answers are wrong, with {sure:g}% confidence, from {guarantee['rows']:,} rows"
+
+
+def promise_texts(promises: Sequence[Promise]) -> list[str]:
+    """The promises for classes. Many at one level share a sentence."""
+    alike: dict[tuple[str, float], list[Promise]] = {}
+    for promise in (each for each in promises if each["class"] is not None):
+        alike.setdefault((promise["kind"], promise["level"]), []).append(promise)
+    texts = []
+    for (kind, level), same in alike.items():
+        names, least = listing((str(each["class"]) for each in same), 4), min(each["rows"] for each in same)
+        whom, rows = (f"each of {names}", f"{least:,} rows or more") if len(same) > 1 else (names, f"{least:,} rows")
+        claim = {
+            "max_miss": f"at most {100 * level:g}% of {whom} is missed",
+            "max_error": f"at most {100 * level:g}% of the answers that name {whom} are wrong",
+            "set_coverage": f"sets hold {whom} {100 * level:g}% of the time, on average",
+        }[kind]
+        mix = "survives a change of class mix" if same[0]["survives_mix"] else "void if the class mix changes"
+        texts.append(f"{claim}, from {rows}; {mix}")
+    if delta := texts and sum(each["delta"] or 0 for each in promises):
+        texts.append(f"the limits hold together with {100 * (1 - delta):g}% confidence; void if a class's inputs drift")
+    return texts
 
 
 def mix_text(shares: Sequence[float], classes: Sequence[str]) -> str:
@@ -62,6 +83,8 @@ def abstention_table(own: Sets) -> tuple[list[str], list[list[str]]]:
         extras["AUROC"] = lambda each: number(each.get("auroc"))
     if "decision_accuracy" in first:
         extras["decision accuracy"] = lambda each: number(each["decision_accuracy"])
+    if "cost" in first:
+        extras["mean cost"] = lambda each: f"{each['cost']:.4g}"
     if "set_size" in first:
         extras["set size"] = lambda each: number(each["set_size"], 2)
         extras["set coverage"] = lambda each: percent(each["set_coverage"])
@@ -80,6 +103,37 @@ def foreign_table(foreign: Sets) -> tuple[list[str], list[list[str]]]:
     if any("set_size" in each for each in foreign.values()):
         columns["set size"] = lambda each: number(each["set_size"], 2)
     return _table("foreign set", foreign, _refusals(foreign) | columns)
+
+
+def class_table(classes: Sets) -> tuple[list[str], list[list[str]]]:
+    """The most missed first."""
+    ranked = sorted(classes.items(), key=lambda item: -item[1]["intervals"]["missed"][0])
+    keys = {"accuracy": "accuracy", "coverage": "answered", "missed": "missed", "answer_error": "error of such answers"}
+    rows = [
+        [name, f"{each['n']:,}", *(_with_interval(each, key, each[key]) for key in keys), number(each["ece"])]
+        for name, each in ranked
+    ]
+    return ["class", "rows", *keys.values(), "ECE"], rows
+
+
+def group_table(groups: Sets) -> tuple[list[str], list[list[str]]]:
+    keys = {"coverage": "answered", "selective_error": "error if answered"}
+    rows = [
+        [
+            name or "(empty)",
+            f"{each['n']:,}",
+            _with_interval(each, "accuracy", each["raw"]["accuracy"]),
+            *(_with_interval(each, key, each[key]) for key in keys),
+            number(each["calibrated"]["ece"]),
+        ]
+        for name, each in groups.items()
+    ]
+    return ["group", "rows", "accuracy", *keys.values(), "ECE"], rows
+
+
+def _with_interval(figures: Mapping[str, Any], key: str, value: float | None) -> str:
+    low, high = figures["intervals"][key]
+    return UNDEFINED if value is None else f"{percent(value)} ({100 * low:.1f}–{100 * high:.1f})"
 
 
 def _refusals(sets: Sets) -> Columns:

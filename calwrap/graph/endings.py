@@ -47,9 +47,14 @@ def plain_outputs(graph: onnx.GraphProto) -> dict[str, str]:
             plain[output.name] = node.input[0]
         elif node is not None and node.op_type == "QuantizeLinear":
             plain[output.name] = add("DequantizeLinear", *node.output, *node.input[1:])
+        elif (
+            node is not None and node.op_type == "SequenceConstruct"
+        ):  # scikit-learn's [N, 2] for each of several labels
+            plain[output.name] = add("Concat", *(add("Gather", each, [1], axis=1) for each in node.input), axis=1)
         else:
             plain[output.name] = output.name
     graph.node.extend(add.nodes)
+    graph.initializer.extend(add.initializers)
     return plain
 
 
@@ -61,8 +66,13 @@ def expose(model: onnx.ModelProto, tensors: list[str]) -> None:
     )
 
 
-def end_in_logits(model: onnx.ModelProto, scores: str, width: int, probabilities: bool) -> None:
-    """Afterwards the one output is `calwrap/logits`, float32 [N, K], which ranks classes as `scores` does."""
+def end_in_logits(
+    model: onnx.ModelProto, scores: str, width: int, probabilities: bool, multi_label: bool = False
+) -> None:
+    """Afterwards the one output is `calwrap/logits`, float32 [N, K], which ranks classes as `scores` does.
+
+    With `multi_label`, each logit is the log-odds of its own label.
+    """
     add = Builder("calwrap/ending/")
     values = add("Reshape", add("Cast", scores, to=TensorProto.FLOAT), [-1, width])
     if width == 1:
@@ -71,6 +81,9 @@ def end_in_logits(model: onnx.ModelProto, scores: str, width: int, probabilities
     if probabilities:  # with Where, since a runtime's Max may swallow a NaN
         floored = add("Where", add("Less", values, PROBABILITY_FLOOR), PROBABILITY_FLOOR, values)
         outside = add("Greater", add("Abs", add("Sub", values, 0.5)), 0.5 + PROBABILITY_SLACK)
+        if multi_label:
+            rest = add("Sub", 1.0, values)
+            floored = add("Div", floored, add("Where", add("Less", rest, PROBABILITY_FLOOR), PROBABILITY_FLOOR, rest))
         values = add("Where", outside, math.nan, add("Log", floored))
     add("Identity", values, out=names.LOGITS)
     model.graph.node.extend(add.nodes)

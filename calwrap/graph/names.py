@@ -12,7 +12,8 @@ LOGITS = "calwrap/logits"  # what the backbone hands to the head, with the taps
 TAP = "calwrap/tap_"
 CALIBRATED = HEAD + "calibrated"  # the scores whose softmax is `probabilities`
 
-DECISION = "decision"  # an output that only some files have, so a model's input may bear the name in the others
+# Only some files have these outputs, so in the others a model's input may bear such a name.
+DECISION, LABELS, UNSURE = "decision", "labels", "unsure"
 OUTPUTS = ("label", "confidence", "abstain", "reason", "probabilities", "logits", "novelty", "prediction_set")
 REASONS = (None, "low_confidence", "novel", "invalid")
 NOVEL, INVALID = REASONS.index("novel"), REASONS.index("invalid")

@@ -49,6 +49,16 @@ class RowScores:
         return cls(probabilities.max(1).clip(0, 1), probabilities.argmax(1) == labels, brier, nll)
 
     @classmethod
+    def from_log_odds(cls, log_odds: np.ndarray, said: np.ndarray, labels: np.ndarray) -> "RowScores":
+        """Of several labels. The confidence is that all were `said` rightly, as if they were independent."""
+        exact, valid = log_odds.astype(np.float64), np.isfinite(log_odds.max(1))
+        with np.errstate(invalid="ignore"):
+            losses, doubts = (np.logaddexp(0, np.where(flags, -exact, exact)) for flags in (labels > 0, said))
+        losses[~valid] = np.nan
+        confidence = np.where(valid, np.exp(-doubts.sum(1)), 0)
+        return cls(confidence, valid & (said == labels).all(1), (np.expm1(-losses) ** 2).sum(1), losses.sum(1))
+
+    @classmethod
     def joined(cls, parts: Iterable["RowScores"]) -> "RowScores":
         parts = list(parts)
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
@@ -87,10 +97,10 @@ def share(values: np.ndarray) -> float:
     return float(values.mean(dtype=np.float64))
 
 
-def improbable_rows(scores: np.ndarray) -> np.ndarray:
-    """A mask of the rows that are not probabilities, even allowing for rounding."""
+def improbable_rows(scores: np.ndarray, multi_label: bool = False) -> np.ndarray:
+    """A mask of the rows that are not probabilities, even allowing for rounding. Those of labels need not sum to 1."""
     within = (scores.min(1) >= -ROUNDING) & (scores.max(1) <= 1 + ROUNDING)
-    if scores.shape[1] == 1:
+    if multi_label or scores.shape[1] == 1:
         return ~within
     return ~(within & (np.abs(scores.sum(1, dtype=np.float64) - 1) <= ROUNDING * math.sqrt(scores.shape[1])))
 

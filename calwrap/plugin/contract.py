@@ -1,14 +1,17 @@
-"""The one hook, and the two kinds of plugin that it returns."""
+"""The one hook, and the three kinds of plugin that it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import pluggy
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
+
+    from calwrap.plugin.steps import Step
 
 hookspec = pluggy.HookspecMarker("calwrap")
 hookimpl = pluggy.HookimplMarker("calwrap")
@@ -44,6 +47,16 @@ class BatchTransform(Plugin, ABC):
     @abstractmethod
     def build(self, context: Context) -> TransformFunction:
         """Return a function from (normalised images [N, C, H, W], soft targets [N, K]) to the same pair."""
+
+
+class Calibrator(Plugin, ABC):
+    @abstractmethod
+    def fit(self, logits: "np.ndarray", labels: "np.ndarray", temperature: float) -> "Sequence[Step]":
+        """Return the steps that calibrate such logits.
+
+        `logits` is float32 [N, K] with 0 as each row's largest, `labels` is int64 [N], and `temperature` is the one
+        that minimises their NLL. It is called once for each fold of the rows, and once for them all.
+        """
 
 
 @hookspec

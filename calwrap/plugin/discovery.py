@@ -9,8 +9,11 @@ from importlib.metadata import EntryPoint, entry_points
 import pluggy
 
 from calwrap.plugin import contract
-from calwrap.plugin.contract import BatchTransform, Loss, Plugin
+from calwrap.plugin.contract import BatchTransform, Calibrator, Loss, Plugin
 from calwrap.schema.errors import CalwrapError, cause, listing
+
+TRAINING, CALIBRATORS = "calwrap", "calwrap.calibrators"  # entry-point groups: apart, since only the first needs torch
+KINDS: dict[str, tuple[type[Plugin], ...]] = {TRAINING: (Loss, BatchTransform), CALIBRATORS: (Calibrator,)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +41,10 @@ class Registry:
         return self.plugins[name].plugin
 
 
-def discover() -> Registry:
+def discover(group: str = TRAINING) -> Registry:
     claims: dict[str, list[Installed]] = defaultdict(list)
     broken = []
-    for entry in entry_points(group="calwrap"):
+    for entry in entry_points(group=group):
         package = entry.dist.name if entry.dist else entry.module
         try:
             for plugin in _load(entry):
@@ -68,13 +71,15 @@ def _load(entry: EntryPoint) -> list[type[Plugin]]:
     if not plugins:
         raise TypeError("it has no calwrap_plugins() that is marked @hookimpl and returns a list of plugin classes")
     for plugin in plugins:
-        check_class(plugin)
+        check_class(plugin, entry.group)
     return plugins
 
 
-def check_class(plugin: object) -> None:
-    if not (inspect.isclass(plugin) and issubclass(plugin, Loss | BatchTransform)):
-        raise CalwrapError(f"{plugin!r} must be a subclass of calwrap.plugin.Loss or BatchTransform.")
+def check_class(plugin: object, group: str = TRAINING) -> None:
+    if not (inspect.isclass(plugin) and issubclass(plugin, KINDS[group])):
+        kinds = " or ".join(kind.__name__ for kind in KINDS[group])
+        raise CalwrapError(f"{plugin!r} must be a subclass of calwrap.plugin.{kinds}.")
     named = isinstance(getattr(plugin, "name", None), str)
     if inspect.isabstract(plugin) or not named or not dataclasses.is_dataclass(plugin):
-        raise CalwrapError(f"{plugin.__name__} must be a dataclass with a `name` and a `build` method.")
+        method = "fit" if group == CALIBRATORS else "build"
+        raise CalwrapError(f"{plugin.__name__} must be a dataclass with a `name` and a `{method}` method.")

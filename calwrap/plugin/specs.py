@@ -7,12 +7,13 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from calwrap.plugin.contract import Loss, Plugin
-from calwrap.plugin.discovery import Registry, check_class, discover
+from calwrap.plugin.contract import BatchTransform, Calibrator, Loss, Plugin
+from calwrap.plugin.discovery import CALIBRATORS, TRAINING, Registry, check_class, discover
 from calwrap.schema.errors import CalwrapError, cause, listing
 from calwrap.system.notices import warn
 
 DEFAULT_LOSS = "ce"
+KIND_WORDS = {Loss: "loss", BatchTransform: "batch transform", Calibrator: "calibrator"}
 
 
 class PluginEntry(typing.TypedDict):
@@ -40,18 +41,23 @@ def parameters(plugin: Any) -> dict[str, object]:
 
 def catalogue() -> Catalogue:
     """What `calwrap plugins --json` prints."""
-    registry = discover()
+    registries = discover(TRAINING), discover(CALIBRATORS)
     plugins: list[PluginEntry] = [
         {
             "name": name,
-            "kind": "loss" if issubclass(each.plugin, Loss) else "batch transform",
+            "kind": next(word for kind, word in KIND_WORDS.items() if issubclass(each.plugin, kind)),
             "package": each.package,
             "parameters": parameters(each.plugin),
             "summary": (each.plugin.__doc__ or "").strip().partition("\n")[0],
         }
+        for registry in registries
         for name, each in registry.plugins.items()
     ]
-    return {"format": 1, "plugins": plugins, "problems": registry.problems}
+    return {
+        "format": 1,
+        "plugins": plugins,
+        "problems": [each for registry in registries for each in registry.problems],
+    }
 
 
 def spec_of(plugin: Plugin, with_defaults: bool = True) -> str:
@@ -102,6 +108,13 @@ def choose(specs: Sequence[str | Plugin], registry: Registry | None = None) -> l
         raise CalwrapError(f"A run takes one loss, but got {listing(loss.name for loss in losses)}.")
     transforms = [plugin for plugin in chosen if not isinstance(plugin, Loss)]
     return transforms + (losses or [parse(DEFAULT_LOSS, registry)])
+
+
+def choose_calibrator(spec: object) -> Calibrator:
+    if isinstance(spec, str):
+        spec = parse(spec, discover(CALIBRATORS))
+    check_class(type(spec), CALIBRATORS)
+    return typing.cast(Calibrator, spec)
 
 
 def _plugins(spec: str | Plugin, registry: Registry) -> list[Plugin]:

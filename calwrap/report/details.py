@@ -10,20 +10,11 @@ from calwrap.data.images import to_pillow
 from calwrap.data.shifts import shift_images
 from calwrap.evaluation.harness import Evaluation, ScoredSet
 from calwrap.metrics.ranking import risk_curve
-from calwrap.metrics.row_scores import RowScores, mean
-from calwrap.scoring.outcomes import Outcomes
+from calwrap.metrics.row_scores import RowScores
+from calwrap.schema.errors import listing
 
 MISTAKES, SAMPLES, THUMBNAIL = 12, 8, 112
 CURVE_POINTS, HISTOGRAM_BINS = 100, 20
-
-
-class ClassRow(TypedDict):
-    name: str
-    n: int
-    accuracy: float | None
-    mean_confidence: float | None
-    coverage: float | None
-    selective_error: float | None
 
 
 class Mistake(TypedDict):
@@ -37,7 +28,6 @@ class Mistake(TypedDict):
 
 def with_details(evaluation: Evaluation) -> dict[str, Any]:
     document: dict[str, Any] = {**evaluation.to_json(), "history": evaluation.file.history}
-    classes = evaluation.file.manifest.classes
     for name, scored in evaluation.sets.items():
         figures, outcomes = document["sets"][name], scored.outcomes
         spread = np.linspace(0, len(scored.rows) - 1, min(SAMPLES, len(scored.rows))).astype(int)
@@ -48,7 +38,8 @@ def with_details(evaluation: Evaluation) -> dict[str, Any]:
             if not scored.foreign:
                 figures[stage] |= {"bins": scores.reliability(evaluation.bins).to_json(), "risk": _risk(scores)}
         if not scored.foreign:
-            figures["classes"] = _per_class(outcomes, classes)
+            # A list, as the first studies stored it.
+            figures["classes"] = [{"name": name} | each for name, each in figures["classes"].items()]
             figures["mistakes"] = _mistakes(evaluation, scored)
     return document
 
@@ -58,38 +49,26 @@ def _risk(scores: RowScores) -> list[float]:
     return curve[np.ceil(np.arange(1, CURVE_POINTS + 1) * len(curve) / CURVE_POINTS).astype(int) - 1].round(5).tolist()
 
 
-def _per_class(outcomes: Outcomes, classes: tuple[str, ...]) -> list[ClassRow]:
-    right, answered, figures = outcomes.calibrated.correct, outcomes.answered, list[ClassRow]()
-    for label in np.unique(outcomes.labels):
-        own = outcomes.labels == label
-        figures.append(
-            {
-                "name": classes[label],
-                "n": int(own.sum()),
-                "accuracy": mean(right[own]),
-                "mean_confidence": mean(outcomes.calibrated.confidence[own]),
-                "coverage": mean(answered[own]),
-                "selective_error": mean(outcomes.wrong[own & answered]),
-            }
-        )
-    return figures
-
-
 def _mistakes(evaluation: Evaluation, scored: ScoredSet) -> list[Mistake]:
     outcomes, classes = scored.outcomes, evaluation.file.manifest.classes
     wrong = np.flatnonzero(outcomes.wrong)
-    worst = wrong[np.argsort(-outcomes.decision_probability[wrong], kind="stable")[:MISTAKES]]
+    sure = outcomes.calibrated.confidence if evaluation.file.manifest.multi_label else outcomes.decision_probability
+    worst = wrong[np.argsort(-sure[wrong], kind="stable")[:MISTAKES]]
     return [
         {
             "picture": _picture(evaluation, scored, row),
             "row": scored.rows.source.name(scored.rows.index[row]),
-            "true": classes[outcomes.labels[row]],
-            "predicted": classes[outcomes.decision[row]],
-            "confidence": float(outcomes.decision_probability[row]),
+            "true": _named(outcomes.labels[row], classes),
+            "predicted": _named(outcomes.decision[row], classes),
+            "confidence": float(sure[row]),
             "answered": bool(outcomes.answered[row]),
         }
         for row in worst
     ]
+
+
+def _named(label: np.ndarray, classes: tuple[str, ...]) -> str:
+    return listing(classes[k] for k in np.flatnonzero(label)) or "no label" if label.ndim else classes[int(label)]
 
 
 def _picture(evaluation: Evaluation, scored: ScoredSet, row: int) -> str | None:

@@ -7,11 +7,14 @@ from calwrap.formatting.wording import (
     Sets,
     abstention_table,
     adaptation_text,
+    class_table,
     foreign_table,
+    group_table,
     guarantee_text,
+    mix_text,
     number,
     own_and_foreign,
-    percent,
+    promise_texts,
     set_title,
 )
 from calwrap.report import epochs, plots
@@ -26,12 +29,17 @@ LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])
 def model_page(name: str, document: Mapping[str, Any]) -> str:
     own, foreign = own_and_foreign(document["sets"])
     model, data = document["model"], document["data"]
+    kind = "labels" if model["multi_label"] else f"classes, temperature {model['temperature']:.3g}"
     subtitle = (
-        f"{len(model['classes'])} classes, temperature {model['temperature']:.3g}, threshold {model['threshold']:.3f}. "
+        f"{len(model['classes'])} {kind}, threshold {model['threshold']:.3f}. "
         f"Scored on {data['name'] or 'your data'}, split “{data['split']}”, with {document['bins']} bins."
     )
     if promise := model["guarantee"]:
         subtitle += f" Certified for data like its calibration rows: {guarantee_text(promise)}."
+    if promises := promise_texts(model["promises"]):
+        subtitle += "".join(f" {text[0].upper()}{text[1:]}." for text in promises)
+    if prior := model["prior"]:
+        subtitle += f" Made for a class mix of {mix_text(prior['class_mix'], model['classes'])}."
     if adaptation := model["adaptation"]:
         subtitle += f" Adapted {adaptation_text(adaptation, model['classes'])}."
     blocks = list(_blocks(own, foreign, model["threshold"]))
@@ -89,13 +97,9 @@ def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
     ]
     legend = [(name, COLOURS[0]), ("foreign", COLOURS[3])]
     yield Figure("Confidence on foreign inputs", "Calibrated. The dashed line is the threshold.", panels, legend)
-    keys = "accuracy", "mean_confidence", "coverage", "selective_error"
-    rows = [
-        [each["name"], f"{each['n']:,}", *(percent(each[key]) for key in keys)]
-        for each in sorted(first["classes"], key=lambda each: each["accuracy"])
-    ]
-    header = ["class", "rows", "accuracy", "confidence", "answered", "error if answered"]
-    yield Table("Class by class", f"On {name}, weakest first.", header, rows)
+    caption = f"On {name}, the most missed first, with 95% intervals. A row is missed if it gets a wrong answer."
+    yield Table("Class by class", caption, *class_table({each["name"]: each for each in first["classes"]}))
+    yield Table("Group by group", f"On {name}, with 95% intervals.", *group_table(first.get("groups", {})))
     caption = "Wrong labels in the data often show up here."
     yield Strips("The most confident mistakes", caption, {name: mistakes_strip(first["mistakes"])})
 

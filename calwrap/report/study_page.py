@@ -59,7 +59,10 @@ def _verdict(group: Group) -> Iterator[str]:
 
 def _per_class(group: Group, labels: Sequence[str]) -> Table:
     clean = group.levels[0]
-    seeds = {label: [each["classes"] for each in group.figures(label, "shipped", clean)] for label in labels}
+    seeds = {
+        label: [[row for row in each["classes"] if row["n"]] for each in group.figures(label, "shipped", clean)]
+        for label in labels
+    }
 
     def cell(label: str, at: int) -> str:
         means = (Spread.of([run[at][key] for run in seeds[label]]).mean for key in ("accuracy", "coverage"))

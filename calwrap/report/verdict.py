@@ -1,6 +1,5 @@
 """One file's figures, in plain words."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ FEW_ROWS = 1000
 def verdict(own: Sets, foreign: Sets) -> list[tuple[str, str]]:
     name, first = next(iter(own.items()))
     return [
+        *([("Does a class fare far worse than the whole?", " ".join(first["alerts"]))] if first["alerts"] else []),
         ("How far can confidence be trusted?", _trust(name, first)),
         ("Where does it fail?", _failures(own, foreign)),
         ("What does abstention buy?", _abstention(own)),
@@ -42,8 +42,12 @@ def _failures(own: Sets, foreign: Sets) -> str:
     findings += filter(None, [rehearsed_text(own)])
     first = next(iter(own.values()))
     # By the upper end of its interval, so that a class of two rows does not win by chance.
-    weakest = min(first["classes"], key=lambda each: each["accuracy"] + 1 / math.sqrt(each["n"]))
-    if weakest["accuracy"] < first["raw"]["accuracy"]:
+    weakest = min(
+        (each for each in first["classes"] if each["n"]),
+        key=lambda each: each["intervals"]["accuracy"][1],
+        default=None,
+    )
+    if weakest and weakest["accuracy"] < first["raw"]["accuracy"]:
         right, answered = percent(weakest["accuracy"]), percent(weakest["coverage"])
         findings.append(f"The least accurate class is “{weakest['name']}”: {right} right, and {answered} answered.")
     if foreign:
@@ -64,8 +68,9 @@ def _abstention(own: Sets) -> str:
         if figures["selective_error"] is None:
             sentences.append(f"{where} it answers nothing.")
             continue
+        accuracy = figures.get("decision_accuracy", figures["raw"]["accuracy"])
         sentences.append(
             f"{where} it answers {percent(figures['coverage'])} of inputs, and the error goes from "
-            f"{percent(1 - figures['raw']['accuracy'])} to {percent(figures['selective_error'])}."
+            f"{percent(1 - accuracy)} to {percent(figures['selective_error'])}."
         )
     return " ".join(sentences)

@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TypedDict
 
 from calwrap import __version__
-from calwrap.plugin.discovery import discover
+from calwrap.plugin.discovery import CALIBRATORS, discover
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.system.files import cache_home, data_home
@@ -46,7 +46,7 @@ def diagnose() -> Diagnosis:
             devices["training on cuda"] = "works" if torch.cuda.is_available() else "torch finds no CUDA device"
         except Exception as error:
             problems.append(f"torch or torchvision does not load ({cause(error)}). Reinstall the two together.")
-        problems += discover().problems
+        problems += discover().problems + discover(CALIBRATORS).problems
     return {
         "format": 1,
         "versions": {"calwrap": __version__, "python": platform.python_version(), **versions},

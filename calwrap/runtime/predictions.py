@@ -7,32 +7,42 @@ import numpy as np
 
 from calwrap.data.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
 from calwrap.data.readers.folders import image_files
-from calwrap.graph.names import DECISION, REASONS
+from calwrap.graph.names import DECISION, LABELS, REASONS, UNSURE
 from calwrap.runtime.predictor import Predictor
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.results import Prediction
+from calwrap.schema.results import ManifestJson, Prediction
 from calwrap.system.notices import progress
 
 COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
-LATER_COLUMNS = ("decision",)  # only for the files that have them, so that a CSV keeps its shape
 
 
 def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[Prediction]:
-    sets = outputs.get("prediction_set")
-    for row, label in enumerate(outputs["label"].tolist()):
-        record: Prediction = {
-            "label": label,
-            "class": classes[label],
+    def named(flags: np.ndarray) -> list[str]:
+        return [classes[k] for k in np.flatnonzero(flags).tolist()]
+
+    for row, reason in enumerate(outputs["reason"].tolist()):
+        record: Prediction
+        if LABELS in outputs:
+            record = {"labels": named(outputs[LABELS][row]), "unsure": named(outputs[UNSURE][row])}
+        else:
+            record = {"label": int(outputs["label"][row]), "class": classes[outputs["label"][row]]}
+        record |= {
             "confidence": float(outputs["confidence"][row]),
-            "abstain": bool(outputs["abstain"][row]),
-            "reason": REASONS[outputs["reason"][row]],
+            "abstain": bool(reason),
+            "reason": REASONS[reason],
             "novelty": float(outputs["novelty"][row]),
         }
         if DECISION in outputs:
             record["decision"] = classes[outputs[DECISION][row]]
-        if sets is not None:
-            record["prediction_set"] = [classes[k] for k in np.flatnonzero(sets[row]).tolist()]
+        if "prediction_set" in outputs:
+            record["prediction_set"] = named(outputs["prediction_set"][row])
         yield record
+
+
+def csv_columns(manifest: ManifestJson) -> list[str]:
+    if manifest["multi_label"]:
+        return ["path", "labels", "unsure", "confidence", "abstain", "reason", "novelty", "error"]
+    return [*COLUMNS, *["decision"] * bool(manifest["costs"] or manifest["prior"] or manifest["adaptation"])]
 
 
 def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[Prediction]:

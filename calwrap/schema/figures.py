@@ -34,6 +34,7 @@ class Figures(Abstentions):
     wrong_and_answered: float
     set_coverage: NotRequired[float]
     decision_accuracy: NotRequired[float]
+    cost: NotRequired[float]  # the mean, in a file that has costs
     raw: Metrics
     calibrated: Metrics
 
@@ -42,7 +43,27 @@ class CalibrationFigures(Figures):
     method: str
     n: Count
     cross_fitted: NotRequired[bool]  # each row was judged by a head that was fitted without it
+    reference_rows: NotRequired[int]  # the other calibration rows, which the gate learned from
+    alerts: NotRequired[list[str]]  # about classes that fare far worse than the whole
     selective_error_interval: Annotated[list[float], Meta(min_length=2, max_length=2)]
+
+
+Intervals = dict[str, list[float]]  # Clopper–Pearson's at 95%, by the name of the share
+
+
+class ClassFigures(TypedDict):
+    """On the rows whose true class this is, but for the last two figures."""
+
+    n: int
+    accuracy: float | None
+    mean_confidence: float | None
+    coverage: float | None
+    missed: float | None  # answered with another class
+    selective_error: float | None
+    ece: float | None
+    answers: int  # that name this class
+    answer_error: float | None  # among those
+    intervals: Intervals
 
 
 class Bins(TypedDict):

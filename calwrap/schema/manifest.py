@@ -3,9 +3,9 @@
 Keys may be added without a new format number, so one that a later version wrote is passed over.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Literal, NotRequired, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -14,7 +14,7 @@ from calwrap.schema.errors import CalwrapError, cause, check_format, listing
 from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 
-FORMAT = 2  # the newest. A file has the lowest that describes it: 2 only with a `decision` output
+FORMAT = 2  # the newest. A file has the lowest that describes it: 2 only with `decision`, or for multi-label
 KEY = "calwrap"
 # These are kept apart from the manifest because they are long.
 HISTORY_KEY = "calwrap.history"  # the training run's epochs
@@ -58,6 +58,30 @@ class Guarantee(TypedDict):
     delta: Share
     rows: Count
     tested_rows: int
+
+
+Promise = TypedDict(
+    "Promise",
+    {
+        "kind": Literal["max_error", "max_miss", "set_coverage"],
+        "class": str | None,  # None for all answers or inputs together
+        "level": Share,
+        "delta": Share | None,  # its share of --delta. A set's coverage holds on average, and has none
+        "rows": int,  # that tested it
+        "cutoff": float | None,  # the probability at which the file keeps it. None if it needs none
+        "survives_mix": bool,  # it still holds if only the classes' shares change
+    },
+)
+
+
+class CostTable(TypedDict):
+    decisions: list[list[float]]  # by true class, and then by decision
+    abstain: list[float] | None  # by true class
+
+
+class PriorRecord(TypedDict):
+    class_mix: list[float]
+    estimated_from: int | None  # unlabelled rows, if it was not given
 
 
 class ConfidenceFigures(TypedDict):
@@ -105,6 +129,8 @@ class DataRecord:
     training_sketch: Sketch = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
     columns: list[str] = field(default_factory=list)  # the headings of a CSV of features
     class_mix: list[Share] | None = None  # each class's share of the rows
+    label_columns: list[str] = field(default_factory=list)  # as --label named them
+    id_column: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,10 +151,18 @@ class Manifest:
     taps: int
     rehearsal: Rehearsal | None = None
     adaptation: Adaptation | None = None
+    promises: list[Promise] = field(default_factory=list)
+    costs: CostTable | None = None
+    prior: PriorRecord | None = None
+    multi_label: bool = False
 
     def __post_init__(self) -> None:
         if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):
             raise ValueError("its class mix does not match its classes")
+        if self.costs:
+            table = self.costs["decisions"]
+            if {len(each) for each in (table, *table, self.costs["abstain"] or table)} != {len(self.classes)}:
+                raise ValueError("its costs do not match its classes")
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], what: object) -> "Manifest":
@@ -151,10 +185,10 @@ class _Versioned:
     format: object = None
 
 
-def decoded(text: str, kind: type[Stored], what: object, hook: Callable[[type, Any], object] | None = None) -> Stored:
-    """One entry of a file's metadata, checked against its type. `hook` reads the types that JSON lacks."""
+def decoded(text: str, kind: type[Stored], what: object) -> Stored:
+    """One entry of a file's metadata, checked against its type."""
     try:
-        return msgspec.json.decode(text, type=kind, dec_hook=hook)
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise CalwrapError(f"{what} has a damaged manifest ({cause(error)}). Export it again.") from error
 
@@ -164,4 +198,13 @@ def check_columns(title: str, headings: Sequence[str], expected: Sequence[str]) 
     if expected and headings and [name.casefold() for name in expected] != [name.casefold() for name in headings]:
         raise CalwrapError(
             f"{title} has the columns {listing(headings)}, but the file takes, in order: {listing(expected)}."
+        )
+
+
+def check_label_kind(title: str, multi_label: bool, manifest: Manifest) -> None:
+    if multi_label and not manifest.multi_label:
+        raise CalwrapError(f"{title} has several labels for a row, and the file picks one class.")
+    if manifest.multi_label and not multi_label:
+        raise CalwrapError(
+            f"The file has {len(manifest.classes)} labels for a row, and {title} one. Name their columns with --label."
         )

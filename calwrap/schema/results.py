@@ -4,8 +4,18 @@ import json
 from dataclasses import asdict
 from typing import NotRequired, TypedDict
 
-from calwrap.schema.figures import Abstentions, CalibrationFigures, Epoch, Metrics
-from calwrap.schema.manifest import Adaptation, Guarantee, InputKind, Manifest, Rehearsal, Source
+from calwrap.schema.figures import Abstentions, CalibrationFigures, ClassFigures, Epoch, Intervals, Metrics
+from calwrap.schema.manifest import (
+    Adaptation,
+    CostTable,
+    Guarantee,
+    InputKind,
+    Manifest,
+    PriorRecord,
+    Promise,
+    Rehearsal,
+    Source,
+)
 
 
 class PreprocessingJson(TypedDict):
@@ -36,6 +46,8 @@ class DataJson(TypedDict):
     training_sketch: str
     columns: list[str]
     class_mix: list[float] | None
+    label_columns: list[str]
+    id_column: str | None
 
 
 class ManifestJson(TypedDict):
@@ -57,6 +69,10 @@ class ManifestJson(TypedDict):
     taps: int
     rehearsal: Rehearsal | None
     adaptation: Adaptation | None
+    promises: list[Promise]
+    costs: CostTable | None
+    prior: PriorRecord | None
+    multi_label: bool
 
 
 def manifest_json(manifest: Manifest) -> ManifestJson:
@@ -97,6 +113,11 @@ class SetResult(Abstentions):
     set_coverage: NotRequired[float]
     decision_accuracy: NotRequired[float]
     rehearsed: NotRequired[bool]  # the file learned from this kind of shift, so it is no test of unseen ones
+    cost: NotRequired[float]
+    intervals: NotRequired[Intervals]
+    classes: NotRequired[dict[str, ClassFigures]]
+    alerts: NotRequired[list[str]]  # about classes that fare far worse than the whole
+    groups: NotRequired[dict[str, "SetResult"]]  # by the value of the column `by`
     official: NotRequired[OfficialMetric]
     auroc: NotRequired[float]
     auroc_confidence: NotRequired[float]
@@ -123,6 +144,8 @@ Prediction = TypedDict(
         "label": int,
         "class": str,
         "decision": str,
+        "labels": list[str],  # of a multi-label file, in place of `label` and `class`
+        "unsure": list[str],
         "confidence": float,
         "abstain": bool,
         "reason": str | None,

@@ -7,11 +7,13 @@ import numpy as np
 import onnx
 
 from calwrap.data.rows import NO_LABEL
+from calwrap.data.sources import read_rows
 from calwrap.graph import names
 from calwrap.graph.assembly import with_calibrated_scores
 from calwrap.metrics.row_scores import RowScores, mean, share
 from calwrap.runtime.sessions import Session
 from calwrap.schema.figures import Abstentions, Figures
+from calwrap.schema.manifest import CostTable
 from calwrap.scoring.backbone import Scores
 
 BLOCK_CELLS = 2**19
@@ -19,14 +21,21 @@ BLOCK_CELLS = 2**19
 
 @dataclass(frozen=True)
 class Outcomes:
+    """Of a multi-label file, `labels` and `decision` are [N, K], and a row is right if all of it is."""
+
     labels: np.ndarray  # the true ones
     decision: np.ndarray  # the class that an answer names: the file's `decision`, or else its `label`
     decision_probability: np.ndarray  # what thresholds apply to
     reason: np.ndarray
     novelty: np.ndarray
-    own_probability: np.ndarray  # of the true class; 1 in an invalid row, whose set holds every class
     raw: RowScores  # of `label`
     calibrated: RowScores  # of `label`; its confidence is the graph's own output
+    own_probability: (
+        np.ndarray
+    )  # of the true class, and 1 in an invalid row. [N, K] of a multi-label file: each label's
+    own_share: np.ndarray | None = None  # that, over the row's largest
+    own_ties_last: np.ndarray | None = None  # the source ranks the true class last, together with another
+    unsure: np.ndarray | None = None  # [N, K], of a multi-label file
     set_size: np.ndarray | None = None
     set_covers: np.ndarray | None = None
     overruled: np.ndarray | None = None  # `decision` is not `label`, in a file that has both
@@ -38,7 +47,8 @@ class Outcomes:
     @property
     def wrong(self) -> np.ndarray:
         """Whether a row's answer would be a mistake. Every promise, and every error among answers, counts this."""
-        return (self.decision != self.labels) | (self.reason == names.INVALID)
+        differs = self.decision != self.labels
+        return (differs.any(1) if differs.ndim == 2 else differs) | (self.reason == names.INVALID)
 
     def __getitem__(self, rows: np.ndarray) -> "Outcomes":
         return Outcomes(**{name: column[rows] for name, column in vars(self).items() if column is not None})
@@ -50,7 +60,14 @@ class Outcomes:
             figures["set_size"] = share(self.set_size)
         return figures
 
-    def figures(self, bins: int) -> Figures:
+    def mean_cost(self, costs: CostTable) -> float:
+        """Where abstaining has no cost of its own, every row counts as answered."""
+        paid = np.array(costs["decisions"])[self.labels, self.decision]
+        return share(
+            np.where(self.answered, paid, np.array(costs["abstain"])[self.labels]) if costs["abstain"] else paid
+        )
+
+    def figures(self, bins: int, costs: CostTable | None = None) -> Figures:
         figures: Figures = {
             **self.abstentions(),
             "selective_error": mean(self.wrong[self.answered]),
@@ -62,6 +79,8 @@ class Outcomes:
             figures["set_coverage"] = share(self.set_covers)
         if self.overruled is not None:
             figures["decision_accuracy"] = share(~self.wrong)
+        if costs:
+            figures["cost"] = self.mean_cost(costs)
         return figures
 
 
@@ -73,6 +92,9 @@ def run_heads(heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: Score
     """Each row through the head that `which` names for it. The heads have the same inputs."""
     sessions = [Session(with_calibrated_scores(head).SerializeToString()) for head in heads]
     columns = {value.name: scores.columns[value.name] for value in heads[0].graph.input}
+    row_figures = _row_figures
+    if any(value.name == names.LABELS for value in heads[0].graph.output):
+        row_figures, labels = _label_figures, np.broadcast_to(labels.reshape(len(labels), -1), scores.logits.shape)
     step = max(1, BLOCK_CELLS // sum(column.shape[1] for column in columns.values()))
     kept, raw, calibrated = (dict[str, np.ndarray]() for _ in range(3))
     for start in range(0, len(labels), step):
@@ -83,13 +105,13 @@ def run_heads(heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: Score
         for number in np.unique(turns):
             own = np.flatnonzero(turns == number)
             out = sessions[number].run(feeds if len(heads) == 1 else {name: each[own] for name, each in feeds.items()})
-            for whole, block in zip((kept, raw, calibrated), _row_figures(out, labels[start + own]), strict=True):
+            for whole, block in zip((kept, raw, calibrated), row_figures(out, labels[start + own]), strict=True):
                 for name, values in block.items():
                     if name not in whole:
-                        whole[name] = np.empty(len(labels), values.dtype)
+                        whole[name] = np.empty((len(labels), *values.shape[1:]), values.dtype)
                     whole[name][start + own] = values
     for column in raw["brier"], raw["nll"], calibrated["brier"], calibrated["nll"]:
-        column[labels == NO_LABEL] = np.nan
+        column[labels.reshape(len(labels), -1)[:, 0] == NO_LABEL] = np.nan
     return Outcomes(labels, raw=RowScores(**raw), calibrated=RowScores(**calibrated), **kept)
 
 
@@ -103,6 +125,9 @@ def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[st
     row = {"decision": decision, "reason": out["reason"], "novelty": out["novelty"]}
     row["decision_probability"] = np.where(invalid, np.float32(0), out["probabilities"][rows, decision])
     row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][rows, truth])
+    row["own_share"] = np.where(invalid, np.float32(1), row["own_probability"] / out["probabilities"].max(1))
+    last = out["logits"] == out["logits"].min(1, keepdims=True)
+    row["own_ties_last"] = last[rows, truth] & (np.count_nonzero(last, axis=1) > 1)
     if "prediction_set" in out:
         row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][rows, truth]}
     if names.DECISION in out:
@@ -111,3 +136,23 @@ def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[st
     out[names.CALIBRATED][invalid] = np.nan
     proper = RowScores.from_logits(out[names.CALIBRATED], truth)
     return row, vars(raw), vars(proper) | {"confidence": out["confidence"], "correct": raw.correct}
+
+
+def _label_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
+    """The same, for a multi-label file. A threshold applies to the least sure of a row's labels."""
+    invalid, said, probabilities = out["reason"] == names.INVALID, out[names.LABELS], out["probabilities"]
+    row = {"decision": said, "reason": out["reason"], "novelty": out["novelty"], "unsure": out[names.UNSURE]}
+    row["decision_probability"] = np.where(said, probabilities, 1 - probabilities).min(1) * ~invalid
+    row["own_probability"] = probabilities
+    out[names.CALIBRATED][invalid] = np.nan
+    raw, proper = (RowScores.from_log_odds(out[name], said, truth) for name in ("logits", names.CALIBRATED))
+    return row, vars(raw), vars(proper) | {"confidence": out["confidence"]}
+
+
+def probabilities_of(head: onnx.ModelProto, scores: Scores, positions: np.ndarray) -> np.ndarray:
+    """Of those of these rows whose logits are valid."""
+    session, inputs = Session(head.SerializeToString()), [value.name for value in head.graph.input]
+    step = max(1, BLOCK_CELLS // sum(scores.columns[name].shape[1] for name in inputs))
+    parts = (positions[start : start + step] for start in range(0, len(positions), step))
+    outputs = (session.run({name: read_rows(scores.columns[name], part) for name in inputs}) for part in parts)
+    return np.concatenate([out["probabilities"][out["reason"] != names.INVALID] for out in outputs])

@@ -10,8 +10,8 @@ from typing import Any, TypedDict
 
 from calwrap.api.export import export
 from calwrap.api.train import side_file, train
-from calwrap.calibration.correction import ScoreMap
 from calwrap.calibration.logits import Logits
+from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.temperature import fit_temperature, grid_temperature
 from calwrap.data.shifts import CLEAN
 from calwrap.evaluation.harness import Evaluation, run_evaluation

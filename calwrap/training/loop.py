@@ -36,6 +36,8 @@ def check_settings(settings: Settings) -> None:
 
 
 def _check_classes(dataset: Dataset) -> None:
+    if dataset.any_rows().multi_label:
+        raise CalwrapError(f"{dataset.title} has several labels for a row. `train` takes one; `wrap` takes both.")
     classes = np.array(dataset.class_names())
     if len(classes) < 2:
         raise CalwrapError(f'{dataset.title} has only the class "{classes[0]}". A classifier needs two or more.')

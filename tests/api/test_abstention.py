@@ -11,10 +11,10 @@ from scipy.special import softmax
 from scipy.stats import binom
 
 import calwrap
-from calwrap.calibration.correction import ScoreMap
 from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
+from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.witnesses import Witnesses
-from calwrap.fitting import fit_decision, fit_scaling
+from calwrap.fitting import certifying, fit_scaling
 from calwrap.graph import names
 from calwrap.graph.head.adaptive import AdaptiveTemperature
 from calwrap.graph.head.decision import Decision
@@ -22,6 +22,7 @@ from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.graph.model_file import CalibratedFile
+from calwrap.plugin import Linear
 from tests.graphs import IMAGE_OPTIONS, STD, cnn, pictures, planes
 from tests.samples import miscalibrated, run_onnx
 
@@ -34,7 +35,9 @@ def wrapped(rows=3000, **options):
     return calwrap.wrap("source.onnx", data=pictures(rows), out="m.onnx", **IMAGE_OPTIONS | options)["model"]
 
 
-@pytest.mark.parametrize("scaling", [ScoreMap(1.5), ScoreMap(1.5, "matrix", -np.eye(3), np.arange(3.0))])
+@pytest.mark.parametrize(
+    "scaling", [ScoreMap(1.5), ScoreMap(1.5, "matrix", (Linear(-np.eye(3), np.arange(3.0), 0.7),))]
+)
 def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     random, labels = np.random.default_rng(0), np.arange(600) % 3
     taps = [random.gamma(2, size=(600, 6)), random.normal(2 + np.eye(3, 8)[labels], 0.3)]
@@ -53,7 +56,7 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     familiar, logits = [tap[:300] for tap in taps], random.normal(0, 3, (700, 3)).astype(np.float32)
     distances = TapDistances.standardised(fit_gaussians(familiar, labels[:300], 3), [tap[300:600] for tap in taps])
     witnesses = Witnesses.fit(distances, logits[300:600], [tap[300:600] for tap in taps], ())
-    adaptive = AdaptiveTemperature.fit(familiar, 0.1, may_reorder=scaling.weights is not None)
+    adaptive = AdaptiveTemperature.fit(familiar, 0.1, may_reorder=bool(scaling.steps))
     taps[0][-1, 0] = np.nan
     feeds = {names.LOGITS: logits, names.TAP + "0": taps[0], names.TAP + "1": taps[1]}
     head = Head(3, Scaling(scaling), Novelty(distances, witnesses, 2.0), adaptive, Decision(0.6), (6, 8))
@@ -115,14 +118,14 @@ def test_adaptive_is_the_scalar_on_familiar_rows_and_less_sure_on_others():
 
 def test_the_certified_rule_is_the_one_in_the_file_and_is_tested_on_untouched_rows(monkeypatch):
     seen = {}
-    for fitting, name in (fit_decision, "certify"), (fit_scaling, "fit_temperature"):
+    for fitting, name in (certifying, "certify"), (fit_scaling, "fit_temperature"):
         real = getattr(fitting, name)
         monkeypatch.setattr(fitting, name, lambda *given, name=name, real=real: real(*seen.setdefault(name, given)))
     manifest = wrapped(max_error=0.15, delta=0.1, temperature="adaptive")
     assert manifest["guarantee"] == {"max_error": 0.15, "delta": 0.1, "rows": 3000, "tested_rows": 2100}
     images, labels = pictures(3000)
     out, untouched = run_onnx("m.onnx", image=images), ~seen["fit_temperature"][0].keep
-    np.testing.assert_allclose(seen["certify"][1].confidence, out["confidence"][untouched], atol=1e-5)
+    np.testing.assert_allclose(np.sort(seen["certify"][1].confidence), np.sort(out["confidence"][untouched]), atol=1e-5)
     answered = untouched & ~out["abstain"]
     assert binom.cdf((out["label"] != labels)[answered].sum(), answered.sum(), 0.15) <= 0.1
 

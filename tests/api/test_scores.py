@@ -123,8 +123,8 @@ def test_recalibrating_says_which_promises_are_lost(cli):
     assert "made with --max-error 0.2 --set-coverage 0.9," in cli("wrap", "m.onnx", "--data", "s.npz").stderr
 
 
-def test_a_matrix_on_few_rows_is_judged_on_rows_that_did_not_fit_it(cli):
+def test_a_correction_on_few_rows_is_judged_on_rows_that_did_not_fit_it(cli):
     logits, labels = miscalibrated(600, 10, 1.0)
     np.savez("biased.npz", logits=logits + np.linspace(-4, 4, 10), labels=labels)
     printed = cli("wrap", "--data", "biased.npz").stdout
-    assert "matrix: one temperature" in printed and "cross-fitted" in printed and "flatters" not in printed
+    assert "Correction    platt" in printed and "cross-fitted" in printed and "flatters" not in printed

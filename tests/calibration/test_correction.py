@@ -3,9 +3,11 @@ import pytest
 from scipy.special import log_softmax
 
 from calwrap import metrics
-from calwrap.calibration.correction import ScoreMap, correct
 from calwrap.calibration.logits import Logits
+from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.temperature import fit_temperature
+from calwrap.fitting.fit_scaling import fit_scaling
+from calwrap.fitting.options import CalibrationOptions
 from tests.samples import miscalibrated
 
 
@@ -14,7 +16,8 @@ def fitted_and_held_out_ece(logits, labels):
     half = len(labels) // 2
     rows = Logits.of(logits[:half], labels[:half])
     temperature = fit_temperature(rows)
-    scaling, right = correct(rows, temperature), logits[half:].argmax(1) == labels[half:]
+    scaling = fit_scaling(rows, np.arange(half) % 4, CalibrationOptions())[-1]
+    right = logits[half:].argmax(1) == labels[half:]
     return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (ScoreMap(temperature), scaling))
 
 
@@ -32,10 +35,15 @@ def test_top_label_repairs_a_fit_that_a_few_very_wrong_rows_dragged_away():
 
 
 @pytest.mark.parametrize("classes", [6, 120])
-def test_a_matrix_repairs_confidence_that_depends_on_the_class(classes):
+def test_a_slope_for_each_class_repairs_confidence_that_depends_on_the_class(classes):
     logits, labels = miscalibrated(12_000, classes, 1.0)
     bent = log_softmax(logits, 1)
     bent = (bent - bent.mean(1, keepdims=True)) * np.where(np.arange(classes) % 2, 2.0, 0.6).astype(np.float32)
     scaling, before, after = fitted_and_held_out_ece(bent, labels)
+    assert scaling.correction in ("vector", "beta", "matrix") and after < min(0.03, before)
+
+
+def test_a_matrix_repairs_classes_that_draw_on_one_another():
+    logits, labels = miscalibrated(8000, 6, 1.0)
+    scaling, before, after = fitted_and_held_out_ece(logits + 0.8 * np.roll(logits, 1, 1), labels)
     assert scaling.correction == "matrix" and after < min(0.03, before)
-    assert scaling.weights.shape == ((6, 6) if classes == 6 else (120,))

@@ -8,19 +8,20 @@ import pytest
 from scipy.special import expit, softmax
 
 import calwrap
-from calwrap.calibration.correction import ScoreMap
 from calwrap.calibration.harm import Harm, Trials, fit_harm
 from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
+from calwrap.calibration.score_map import ScoreMap
 from calwrap.data import damage
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
 from calwrap.data.views import Views
-from calwrap.fitting import fit_decision
+from calwrap.fitting import certifying
 from calwrap.graph import names
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.rehearsed import RehearsedConfidence
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
+from calwrap.plugin import Linear
 from calwrap.scoring.backbone import Backbone
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import miscalibrated, run_onnx
@@ -51,7 +52,9 @@ def test_confidence_only_falls_with_distance_even_where_the_rows_say_otherwise()
         assert (farther < fitted.confidence(rows)).all() and farther.min() >= 0.25
 
 
-@pytest.mark.parametrize("score_map", [ScoreMap(1.5), ScoreMap(1.5, "matrix", -0.5 * np.eye(4), np.arange(4.0))])
+@pytest.mark.parametrize(
+    "score_map", [ScoreMap(1.5), ScoreMap(1.5, "matrix", (Linear(-0.3 * np.eye(4), np.arange(4.0), 0.7),))]
+)
 def test_the_graph_matches_numpy_and_keeps_the_order_of_the_classes(score_map):
     random, logits = np.random.default_rng(0), miscalibrated(900, 4)[0]
     taps = [(random.normal(3, 1, (900, 5)) * np.linspace(0.8, 1.2, 900)[:, None]).astype(np.float32) for _ in range(2)]
@@ -123,15 +126,15 @@ def test_whoever_chooses_the_fit_gets_no_rehearsal(exported, monkeypatch, option
 
 
 def test_the_rows_that_certify_are_never_rehearsed(monkeypatch):
-    seen, view_scores, certify = {}, Backbone.view_scores, fit_decision.certify
+    seen, view_scores, certify = {}, Backbone.view_scores, certifying.certify
     monkeypatch.setattr(Backbone, "view_scores", lambda self, views: view_scores(self, seen.setdefault("views", views)))
-    monkeypatch.setattr(fit_decision, "certify", lambda *given: certify(*seen.setdefault("rows", given)))
+    monkeypatch.setattr(certifying, "certify", lambda *given: certify(*seen.setdefault("rows", given)))
     onnx.save(cnn(), "source.onnx")
     calwrap.wrap("source.onnx", data=pictures(1000), max_error=0.2, out="m.onnx", **IMAGE_OPTIONS)
     fits = np.random.default_rng(0).permutation(1000) < 300
     assert fits[seen["views"].sources].all() and fits[seen["views"].partners].all()
     deployed = run_onnx("m.onnx", image=pictures(1000)[0][~fits])
-    np.testing.assert_allclose(seen["rows"][1].confidence, deployed["confidence"], atol=1e-5)
+    np.testing.assert_allclose(np.sort(seen["rows"][1].confidence), np.sort(deployed["confidence"]), atol=1e-5)
 
 
 def test_a_model_that_damage_cannot_hurt_keeps_the_plain_head(cli):

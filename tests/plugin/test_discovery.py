@@ -12,6 +12,7 @@ from calwrap.plugin import Loss
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import choose, parse, spec_of
 from calwrap.schema.errors import CalwrapError
+from tests.samples import miscalibrated
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -55,7 +56,8 @@ def test_the_example_package_installs_and_trains(cli, tmp_path, monkeypatch):
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", "site"]
     subprocess.run([*pip, "./example"], check=True, capture_output=True)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    assert "calwrap-example" in cli("plugins").stdout
+    assert "hedged:most=0.5  (calibrator, from calwrap-example)" in cli("plugins").stdout
+    assert calwrap.wrap(data=miscalibrated(300), correction="hedged:most=0.2")["model"]["correction"] == "hedged"
     result = json.loads(cli("train", "--plugin", "smoothing:epsilon=0.3", "--epochs", 3, "--json").stdout)
     scored = result["history"][-1]["sets"]["T0"]
     assert scored["accuracy"] > 0.9 and scored["mean_confidence"] < 0.8

@@ -13,6 +13,7 @@ from PIL import Image
 
 from calwrap.data.images import GREY_MODES, decode, to_pillow
 from calwrap.data.readers.arrays import from_columns
+from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.sources import UNNAMED, FileSource
 from calwrap.schema.errors import CalwrapError
@@ -28,19 +29,21 @@ def as_array(value: Any) -> np.ndarray:
     return array.astype(str) if array.dtype.kind == "O" else array
 
 
-def from_object(data: Any, labelled: bool = True) -> Dataset:
+def from_object(data: Any, labelled: bool = True, roles: Roles = NO_ROLES) -> Dataset:
     """Unless `labelled`, an array will do, and so will items that are inputs alone."""
     if not labelled and hasattr(data, "shape"):
         data = {UNNAMED: data}
     if isinstance(data, Mapping) or (
         isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple)
     ):
-        return from_columns(TITLE, _columns(data), labelled)
+        return from_columns(TITLE, _columns(data), labelled, roles)
     if isinstance(data, np.ndarray) or not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
         raise CalwrapError(
             "data must be a name, a path, (inputs, labels), a dict of arrays, a Dataset or a DataLoader, "
             f"not {type(data).__name__}."
         )
+    if labelled and roles != NO_ROLES:
+        raise CalwrapError("label=, id= and by= name columns, so they need a file or a dict of arrays.")
     # Each item is read once and kept on disk, since a Dataset may be random and a DataLoader shuffled.
     folder = Path(tempfile.mkdtemp(prefix="calwrap-"))
     try:

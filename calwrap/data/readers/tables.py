@@ -1,96 +1,143 @@
 """CSV files as spreadsheets save them: image paths with labels, or scores with labels."""
 
-import csv
-import io
 import itertools
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
 from calwrap.data.images import SUFFIXES as IMAGE_SUFFIXES
+from calwrap.data.readers.csv_files import Table, read_table, read_table_above, word_of
 from calwrap.data.readers.folders import SPLIT_NAMES, class_name
+from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
 from calwrap.data.sources import ArraySource, FileSource, Source
 from calwrap.metrics.row_scores import improbable_rows
-from calwrap.schema.errors import CalwrapError, cause, listing
+from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.notices import warn
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-MAX_BYTES = 2**28
 NUMBER = r"[-−+]?[\d.,]+([eE][-+]?\d+)?%?"
-HEADER_WITHIN = 50  # lines
 LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
 PATH_WORDS = ("path", "filepath", "filename", "file", "image", "imagepath")
 OTHER_WORDS = ("", "id", "index", "row", "unnamed0", "split")  # columns that are never scores
+TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no"], False)
+Reading = tuple[Rows, tuple[str, ...] | None, bool]  # the rows, their classes, and whether those name score columns
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    header: list[str]
-    rows: dict[int, list[str]]  # by line number
-    decimal_comma: bool
-
-    def find(self, words: tuple[str, ...]) -> int | None:
-        own = list(map(_word, self.header))
-        word = next((word for word in words if word in own), None)
-        if word is not None and own.count(word) > 1:
-            raise CalwrapError(f'{self.path} has two columns called "{word}". Remove one.')
-        return None if word is None else own.index(word)
-
-    def column(self, at: int) -> dict[int, str]:
-        for line, row in self.rows.items():
-            if not row[at]:
-                raise CalwrapError(f'{self.path}, line {line}: "{self.header[at]}" is empty.')
-        return {line: row[at] for line, row in self.rows.items()}
+def read_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
+    table = _labelled_table(path, roles)
+    if table is None:
+        wanted = f"the label column {listing(roles.label)}" if roles.label else 'a "label" column'
+        raise CalwrapError(f"{path} has no header with {wanted}. Start it with path,label or with label and scores.")
+    label_columns: list[Any] = [table.named(name, "--label") for name in roles.label] or [table.find(LABEL_WORDS)]
+    side = {option: table.named(name, option) for option, name in (("--id", roles.id), ("--by", roles.by)) if name}
+    read = _multi_label if len(label_columns) > 1 else _single_label
+    rows, classes, names_columns = read(table, label_columns, {*label_columns, *side.values()})
+    ids, groups = (
+        np.array([row[side[option]] for row in table.rows.values()]) if option in side else None
+        for option in ("--id", "--by")
+    )
+    return Dataset(
+        str(path), _splits(table, replace(rows, ids=ids, groups=groups)), classes, names_columns=names_columns
+    )
 
 
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise CalwrapError(f"{path} is over the limit of 256 MB for a text file. Save it as .npz or .h5.")
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise CalwrapError(f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from error
-
-
-def read_csv(path: Path) -> Dataset:
-    table = _table(path)
-    label_at, path_at = table.find(LABEL_WORDS), table.find(PATH_WORDS)
-    assert label_at is not None
-    # A spreadsheet or pandas may have turned the label 3 into 3.0.
-    labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(label_at).values()]
-    labels = _spelled_alike(path, labels)
-    if path_at is None:
-        rows, classes, names_columns = _scores(table, label_at, labels)
-    else:
-        classes, names_columns = class_order(set(labels)), False
-        files = [_located(path, line, text) for line, text in table.column(path_at).items()]
-        rows = Rows.of(FileSource(files), _positions(labels, classes))
-    return Dataset(str(path), _splits(table, rows), classes, names_columns=names_columns)
-
-
-def read_unlabelled_csv(path: Path) -> Dataset:
-    """Image paths, or numbers. A column of labels is passed over."""
-    table = _table(path, labelled=False)
-    if (path_at := table.find(PATH_WORDS)) is None:
-        numbers, headings = _numbers(table, table.find(LABEL_WORDS))
-        source: Source = ArraySource({"scores": numbers}, [f"line {line}" for line in table.rows], headings)
-    else:
-        source = FileSource([_located(path, line, text) for line, text in table.column(path_at).items()])
+def read_unlabelled_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
+    """Image paths, or numbers. Columns of labels and of ids are passed over."""
+    table = _labelled_table(path, roles) or read_table_above(path, _is_value)
+    if table is None:
+        raise CalwrapError(f"{path} needs a header, and under it image paths or numbers.")
+    passed_over = {word_of(name) for name in (*(roles.label or LABEL_WORDS), roles.id or "")}
+    source = _source(table, {at for at, name in enumerate(table.header) if word_of(name) in passed_over})
     return Dataset(str(path), {WHOLE: Rows.unlabelled(source, len(table.rows))}, None)
+
+
+def with_columns_found(path: Path, roles: Roles, usual: Roles) -> Roles:
+    """The roles, with those of `usual` where they name none and the file has such columns."""
+    if usual == NO_ROLES:
+        return roles
+    if not roles.label and usual.label and _labelled_table(path, usual):
+        roles = replace(roles, label=usual.label)
+    table = _labelled_table(path, roles)
+    return replace(roles, id=usual.id) if table and not roles.id and usual.id in table.header else roles
+
+
+def _labelled_table(path: Path, roles: Roles) -> Table | None:
+    words = set(map(word_of, roles.label[:1] or LABEL_WORDS))
+
+    def is_header(cells: list[str]) -> bool:
+        return sum(map(bool, cells)) > 1 and not words.isdisjoint(map(word_of, cells))
+
+    def implied(cells: list[str]) -> list[str] | None:
+        return ["path", "label"] if len(cells) == 2 and all(cells) and _is_image(cells[0]) else None
+
+    return read_table(path, is_header, None if roles.label else implied)
+
+
+def _is_image(cell: str) -> bool:
+    return PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _is_value(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER, cell)) or _is_image(cell)
+
+
+def _source(table: Table, taken: Collection[int | None]) -> Source:
+    """The images that the table lists, or else its numbers."""
+    if (path_at := table.find(PATH_WORDS)) is not None:
+        return FileSource([_located(table.path, line, text) for line, text in table.column(path_at).items()])
+    numbers, headings = _numbers(table, taken)
+    return ArraySource({"scores": numbers}, [f"line {line}" for line in table.rows], headings)
+
+
+def _single_label(table: Table, columns: Sequence[int | None], taken: Collection[int | None]) -> Reading:
+    assert columns[0] is not None
+    # A spreadsheet or pandas may have turned the label 3 into 3.0.
+    labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(columns[0]).values()]
+    labels = _spelled_alike(table.path, labels)
+    if table.find(PATH_WORDS) is None:
+        return _scores(table, taken, labels)
+    classes = class_order(set(labels))
+    return Rows.of(_source(table, taken), _positions(labels, classes)), classes, False
+
+
+def _multi_label(table: Table, columns: Sequence[Any], taken: Collection[int | None]) -> Reading:
+    """Columns of scores whose headings name the labels are put in the labels' order."""
+    if len(set(columns)) < len(columns):
+        raise CalwrapError("--label names a column twice.")
+    labels = np.array([[_truth(table, line, at) for at in columns] for line in table.rows])
+    classes, source = tuple(class_name(table.header[at]) for at in columns), _source(table, taken)
+    bare = _without_stem(classes) if len(set(map(word_of, _without_stem(classes))) - {""}) == len(classes) else classes
+    for names in classes, bare:
+        if named := classes_named(source.headings, names):
+            order = np.argsort([[name.casefold() for name in names].index(each.casefold()) for each in named])
+            scores = ArraySource(
+                {"scores": source.columns["scores"][:, order]}, [f"line {line}" for line in table.rows]
+            )
+            return Rows.of(scores, labels), classes, True
+    return Rows.of(source, labels), classes, False
+
+
+def _truth(table: Table, line: int, at: int) -> bool:
+    text = table.rows[line][at]
+    if (word := re.sub(r"[.,]0+$", "", text.casefold())) not in TRUTHS:
+        raise CalwrapError(f'{table.path}, line {line}: "{text[:40]}" under "{table.header[at]}" is not 1 or 0.')
+    return TRUTHS[word]
 
 
 def classes_named(headings: Sequence[str], known: Sequence[str]) -> tuple[str, ...] | None:
     """The classes that columns of scores are headed with, if they are these."""
     wanted = sorted(name.casefold() for name in known)
-    spellings = (list(headings), _without_stem(headings)) if len(headings) > 1 else ()
+    backwards = [name[::-1] for name in headings]  # cat_score, dog_score
+    ends = [name[::-1] for name in _without_stem(backwards)]
+    spellings = (list(headings), _without_stem(headings), ends) if len(headings) > 1 else ()
     return next((tuple(names) for names in spellings if sorted(name.casefold() for name in names) == wanted), None)
 
 
@@ -98,10 +145,6 @@ def _without_stem(headings: Sequence[str]) -> list[str]:
     """p_cat, p_dog → cat, dog"""
     stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
     return [name[stem.end() if stem else 0 :] for name in headings]
-
-
-def _word(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
 
 
 def _spelled_alike(path: Path, labels: list[str]) -> list[str]:
@@ -126,68 +169,6 @@ def _positions(labels: list[str], classes: tuple[str, ...]) -> list[int]:
     return [positions[label.casefold()] for label in labels]
 
 
-def _table(path: Path, labelled: bool = True) -> Table:
-    """The header is the first line that, under some separator, has a label column beside another.
-
-    Rows that need no labels may do without: then it is the line above the first that holds a number or an image.
-    """
-    lines = io.StringIO(read_text(path)).readlines()
-    try:
-        for at, line in enumerate(lines[:HEADER_WITHIN]):
-            for separator in ",;\t|":
-                cells = [
-                    cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                ]
-                if sum(map(bool, cells)) < 2:
-                    continue
-                if set(map(_word, cells)) & set(LABEL_WORDS):
-                    return _body(path, cells, lines, at + 1, separator)
-                if len(cells) == 2 and PureWindowsPath(cells[0]).suffix.lower() in IMAGE_SUFFIXES:
-                    return _body(path, ["path", "label"], lines, at, separator)
-        if not labelled:
-            return _headed_by_position(path, lines)
-    except csv.Error as error:
-        raise CalwrapError(f"{path} is not a CSV that can be read: {cause(error)}.") from error
-    raise CalwrapError(
-        f'{path} has no header with a "label" column. Start it with path,label or with label and scores.'
-    )
-
-
-def _headed_by_position(path: Path, lines: list[str]) -> Table:
-    filled = [at for at, line in enumerate(lines[:HEADER_WITHIN]) if line.strip(" ,;|\t\r\n")]
-    for header_at, first_at in itertools.pairwise(filled):
-        separator = max(",;\t|", key=lines[header_at].count) if re.search("[,;\t|]", lines[header_at]) else ";"
-        header, first = (
-            [cell.strip() for cell in row]
-            for row in csv.reader([lines[header_at], lines[first_at]], delimiter=separator)
-        )
-        is_value = [
-            bool(re.fullmatch(NUMBER, cell)) or PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES for cell in first
-        ]
-        # Classes may be called 0, 1, 2, so a line of whole numbers in order is a header.
-        if any(is_value) and first != list(map(str, range(len(first)))):
-            if any(re.fullmatch(NUMBER, cell) and not cell.isdecimal() for cell in header):
-                break
-            return _body(path, header, lines, header_at + 1, separator)
-    raise CalwrapError(f"{path} needs a header, and under it image paths or numbers.")
-
-
-def _body(path: Path, header: list[str], lines: list[str], start: int, separator: str) -> Table:
-    reader, rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), {}
-    for row in reader:
-        cells, line = [cell.strip() for cell in row], start + reader.line_num
-        if any(cells[len(header) :]):
-            raise CalwrapError(
-                f"{path}, line {line}: there are {len(cells)} cells under a header of {len(header)}. "
-                f'Put quotes around a value that holds a "{separator}".'
-            )
-        if any(cells) and cells != header:
-            rows[line] = cells + [""] * (len(header) - len(cells))
-    if not rows:
-        raise CalwrapError(f"{path} has a header and no rows.")
-    return Table(path, header, rows, separator != ",")
-
-
 def _located(table: Path, line: int, text: str) -> Path:
     """A path is relative to the CSV. One from another Windows machine is found by its longest tail that exists."""
     windows = PureWindowsPath(text)
@@ -198,9 +179,9 @@ def _located(table: Path, line: int, text: str) -> Path:
     raise CalwrapError(f'{table}, line {line}: there is no file "{text[:200]}". Paths start from the CSV\'s folder.')
 
 
-def _numbers(table: Table, label_at: int | None) -> tuple[np.ndarray, list[str]]:
+def _numbers(table: Table, taken: Collection[int | None]) -> tuple[np.ndarray, list[str]]:
     """The columns of scores or features, and their headings."""
-    columns = [at for at, name in enumerate(table.header) if at != label_at and _word(name) not in OTHER_WORDS]
+    columns = [at for at, name in enumerate(table.header) if at not in taken and word_of(name) not in OTHER_WORDS]
     columns = [at for at in columns if any(re.search(r"\d", row[at]) for row in table.rows.values())]  # not remarks
     if not columns:
         raise CalwrapError(f'{table.path} needs a "path" column, or columns of scores, beside its labels.')
@@ -208,8 +189,8 @@ def _numbers(table: Table, label_at: int | None) -> tuple[np.ndarray, list[str]]
     return numbers, [class_name(table.header[at]) for at in columns]
 
 
-def _scores(table: Table, label_at: int, labels: list[str]) -> tuple[Rows, tuple[str, ...] | None, bool]:
-    scores, headings = _numbers(table, label_at)
+def _scores(table: Table, taken: Collection[int | None], labels: list[str]) -> Reading:
+    scores, headings = _numbers(table, taken)
     width = len(headings)
     scores, headings = _without_extras(table.path, scores, headings, labels)
     source = ArraySource({"scores": scores}, [f"line {line}" for line in table.rows], headings)

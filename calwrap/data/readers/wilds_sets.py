@@ -82,6 +82,8 @@ def read_wilds(name: str, folder: Path) -> Dataset:
 
 def official_metric(name: str | None, rows: Rows, predicted: np.ndarray) -> OfficialMetric | None:
     """The package's own `eval` needs torch_scatter, which it does not declare, so these are computed here."""
+    if name not in CLASSES:
+        return None
     right = predicted == rows.labels
     if name == "camelyon17":
         return {"name": "accuracy", "value": float(right.mean())}

@@ -1,54 +1,106 @@
-"""The last stage: probabilities, whether to answer, and the prediction set."""
+"""The last stage: the probabilities, the class to answer with, whether to answer, and the prediction set."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto
 
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.head.signals import Signals
 
+NEVER = 2.0  # a cut-off that no probability reaches
+
+
+@dataclass(frozen=True)
+class Costs:
+    decisions: np.ndarray  # [true class, decision]
+    abstain: np.ndarray | None = None  # [true class]
+
+
+@dataclass(frozen=True)
+class Sets:
+    cutoffs: np.ndarray  # [1] or [K]: a class at or above its own is in the set
+    relative: bool = False  # probabilities count as shares of their row's largest
+
 
 @dataclass(frozen=True)
 class Decision:
-    threshold: float = 0.0
-    set_cutoff: float | None = None
-    overrules: bool = False  # the likeliest class is put out as `decision`, and it is the answer
+    threshold: float = 0.0  # on the decision's probability
+    overrules: bool = False  # `decision` is an output: the class of least expected cost, or else the likeliest
+    costs: Costs | None = None
+    class_thresholds: np.ndarray | None = None  # [K]: in place of `threshold`, by the decision
+    miss_cutoffs: np.ndarray | None = None  # [K]: once a class is this likely, no other may be the answer
+    sets: Sets | None = None
 
     def build(self, add: Builder, signals: Signals) -> Signals:
-        rows, matrix, invalid = ("N",), ("N", signals.classes), signals.invalid
         calibrated = add("Identity", signals.scores, out=names.CALIBRATED)
         probabilities = add("Softmax", calibrated, out="probabilities", axis=1)
+        decision, doubts = self._decided(add, signals, probabilities)
 
         def probability_of(column: str) -> str:
-            return add("Where", invalid, 0.0, add("GatherElements", probabilities, column, axis=1))
+            return add("Where", signals.invalid, 0.0, add("GatherElements", probabilities, column, axis=1))
 
         confidence = probability_of(signals.label)
-        decision = add("ArgMax", probabilities, axis=1, keepdims=1) if self.overrules else signals.label
-        sure = probability_of(decision) if self.overrules else confidence
-        reason = add("Cast", add("Less", sure, self.threshold), to=TensorProto.INT32)
-        if signals.novel:
-            reason = add("Where", signals.novel, np.int32(names.NOVEL), reason)
-        reason = add("Where", invalid, np.int32(names.INVALID), reason)
-        columns = {"label": signals.label, "confidence": confidence, "reason": reason, "novelty": signals.novelty}
-        for name, column in columns.items():
-            add("Squeeze", column, [1], out=name)
-        add("Cast", "reason", out="abstain", to=TensorProto.BOOL)
-        add("Identity", names.LOGITS, out="logits")
-        outputs = [
-            tensor("label", np.int64, rows),
-            tensor("confidence", np.float32, rows),
-            tensor("abstain", np.bool_, rows),
-            tensor("reason", np.int32, rows),
-            tensor("probabilities", np.float32, matrix),
-            tensor("logits", np.float32, matrix),
-            tensor("novelty", np.float32, rows),
-        ]
-        if self.set_cutoff is not None:
-            always = add("Or", add("Equal", signals.label, np.arange(signals.classes)), invalid)
-            add("Or", add("GreaterOrEqual", probabilities, self.set_cutoff), always, out="prediction_set")
-            outputs.append(tensor("prediction_set", np.bool_, matrix))
+        bar = self.threshold if self.class_thresholds is None else add("Gather", self.class_thresholds, decision)
+        doubts.append(add("Less", probability_of(decision) if self.overrules else confidence, bar))
+        if self.miss_cutoffs is not None:
+            likely = add("GreaterOrEqual", probabilities, self.miss_cutoffs)
+            doubts.append(any_of(add, add("And", likely, add("Not", _is(add, decision, signals)))))
+        unsure = doubts[0] if len(doubts) == 1 else any_of(add, add("Concat", *doubts, axis=1))
+
+        outputs = [tensor(add("Squeeze", signals.label, [1], out="label"), np.int64, ["N"])]
+        outputs += answer_outputs(add, signals, confidence, unsure)
+        if self.sets:
+            outputs.append(tensor(self._set(add, signals, probabilities, decision), np.bool_, ["N", signals.classes]))
         if self.overrules:
-            outputs.append(tensor(add("Squeeze", decision, [1], out=names.DECISION), np.int64, rows))
-        return replace(signals, outputs=(*outputs, *signals.outputs))
+            outputs.append(tensor(add("Squeeze", decision, [1], out=names.DECISION), np.int64, ["N"]))
+        return replace(signals, outputs=tuple(outputs))
+
+    def _decided(self, add: Builder, signals: Signals, probabilities: str) -> tuple[str, list[str]]:
+        """The decision and, where a person has a cost, whether that is lower."""
+        if self.costs is None:
+            return add("ArgMax", probabilities, axis=1, keepdims=1) if self.overrules else signals.label, []
+        expected = add("MatMul", probabilities, self.costs.decisions)
+        decision = add("ArgMin", expected, axis=1, keepdims=1)
+        if self.costs.abstain is None:
+            return decision, []
+        person = add("MatMul", probabilities, self.costs.abstain[:, None])
+        return decision, [add("Less", person, add("ReduceMin", expected, [1]))]
+
+    def _set(self, add: Builder, signals: Signals, probabilities: str, decision: str) -> str:
+        assert self.sets
+        always = add("Or", _is(add, signals.label, signals), signals.invalid)
+        always = add("Or", always, _is(add, decision, signals)) if self.overrules else always
+        scores = (
+            add("Div", probabilities, add("ReduceMax", probabilities, [1])) if self.sets.relative else probabilities
+        )
+        return add("Or", add("GreaterOrEqual", scores, self.sets.cutoffs), always, out="prediction_set")
+
+
+def answer_outputs(add: Builder, signals: Signals, confidence: str, unsure: str) -> list[ValueInfoProto]:
+    """The outputs that every file has, once `probabilities` is there."""
+    reason = add("Cast", unsure, to=TensorProto.INT32)
+    if signals.novel:
+        reason = add("Where", signals.novel, np.int32(names.NOVEL), reason)
+    reason = add("Where", signals.invalid, np.int32(names.INVALID), reason)
+    for name, column in ("confidence", confidence), ("reason", reason), ("novelty", signals.novelty):
+        add("Squeeze", column, [1], out=name)
+    add("Cast", "reason", out="abstain", to=TensorProto.BOOL)
+    add("Identity", names.LOGITS, out="logits")
+    return [
+        tensor("confidence", np.float32, ["N"]),
+        tensor("abstain", np.bool_, ["N"]),
+        tensor("reason", np.int32, ["N"]),
+        tensor("probabilities", np.float32, ["N", signals.classes]),
+        tensor("logits", np.float32, ["N", signals.classes]),
+        tensor("novelty", np.float32, ["N"]),
+    ]
+
+
+def any_of(add: Builder, flags: str) -> str:
+    return add("Greater", add("ReduceMax", add("Cast", flags, to=TensorProto.FLOAT), [1]), 0.0)
+
+
+def _is(add: Builder, column: str, signals: Signals) -> str:
+    return add("Equal", column, np.arange(signals.classes))

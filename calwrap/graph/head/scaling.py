@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from calwrap.calibration.correction import LOG_FLOOR, ScoreMap
+import numpy as np
+
+from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.transport import Rebalancing
 from calwrap.graph.builder import Builder
+from calwrap.graph.head.calibrator_steps import build_step
 from calwrap.graph.head.signals import Signals, unit_length
+from calwrap.plugin.steps import Step
 
 
 @dataclass(frozen=True)
@@ -14,16 +18,32 @@ class Scaling:
     rebalancing: Rebalancing | None = None
 
     def build(self, add: Builder, signals: Signals) -> Signals:
-        fitted, gaps = self.score_map, signals.scores
-        scaled = add("Div", gaps, float(fitted.temperature))
-        if fitted.weights is not None:
-            floored = add("Max", add("LogSoftmax", scaled if fitted.temperature > 1 else gaps, axis=1), LOG_FLOOR)
-            features = add("Sub", floored, add("ReduceMean", floored, [1]))
-            change = add("MatMul" if fitted.weights.ndim == 2 else "Mul", features, fitted.weights)
-            scaled = add("Add", scaled, add("Add", change, fitted.bias))
-        if self.rebalancing:
-            scaled = _rebalanced(add, scaled, signals, self.rebalancing)
-        return replace(signals, scores=scaled)
+        scores = _mapped(add, signals, self.score_map)
+        return replace(
+            signals, scores=_rebalanced(add, scores, signals, self.rebalancing) if self.rebalancing else scores
+        )
+
+
+def _mapped(add: Builder, signals: Signals, fitted: ScoreMap) -> str:
+    if fitted.steps and fitted.corrected is None:
+        return _stepped(add, signals.scores, fitted.steps, signals.classes)
+    scaled = add("Div", signals.scores, float(fitted.temperature))
+    if not fitted.steps or fitted.corrected is None:
+        return scaled
+    own = add("Gather", scaled, fitted.corrected, axis=1)
+    top = add("ReduceMax", own, [1])
+    together = add("Add", top, add("ReduceLogSumExp", add("Sub", own, top), [1]))
+    shares = _stepped(add, add("Gather", signals.scores, fitted.corrected, axis=1), fitted.steps, len(fitted.corrected))
+    corrected = add("Add", add("LogSoftmax", shares, axis=1), together)
+    columns = np.arange(signals.classes)
+    columns[list(fitted.corrected)] = signals.classes + np.arange(len(fitted.corrected))
+    return add("Gather", add("Concat", scaled, corrected, axis=1), columns, axis=1)
+
+
+def _stepped(add: Builder, scores: str, steps: tuple[Step, ...], classes: int) -> str:
+    for step in steps:
+        scores = build_step(add, scores, step, classes)
+    return scores
 
 
 def _rebalanced(add: Builder, scores: str, signals: Signals, rebalancing: Rebalancing) -> str:

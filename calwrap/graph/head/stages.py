@@ -6,13 +6,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from calwrap.calibration.logits import FLOOR
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.head.decision import Decision
 from calwrap.graph.head.novelty import Novelty
+from calwrap.graph.head.prior import Prior
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.signals import Signals, Stage
+from calwrap.plugin.steps import FLOOR
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,14 @@ class Head:
     scaling: Scaling
     novelty: Novelty | None = None
     confidence: Stage | None = None
-    decision: Decision = field(default_factory=Decision)
+    decision: Stage = field(default_factory=Decision)
     tap_widths: tuple[int, ...] = ()
+    prior: Prior | None = None
 
     def build(self) -> onnx.ModelProto:
         add = Builder(names.HEAD)
         signals = self._from_logits(add)
-        stages: tuple[Stage | None, ...] = self.scaling, self.novelty, self.confidence, self.decision
+        stages: tuple[Stage | None, ...] = self.scaling, self.novelty, self.confidence, self.prior, self.decision
         for stage in filter(None, stages):
             signals = stage.build(add, signals)
         read = {name for node in add.nodes for name in node.input}

@@ -1,0 +1,38 @@
+"""From a model's logits to calibrated scores: one temperature, or what a calibrator learned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calwrap.plugin.steps import FLOOR, Step, Temperature, applied, log_softmax
+
+
+@dataclass(frozen=True)
+class ScoreMap:
+    """With `steps`, those calibrate the `corrected` classes, and the others keep what the temperature gives them."""
+
+    temperature: float
+    correction: str | None = None  # the calibrator's name
+    steps: tuple[Step, ...] = ()
+    corrected: tuple[int, ...] | None = None  # None for every class
+
+    def apply(self, logits: np.ndarray) -> np.ndarray:
+        gaps = gaps_of(logits)
+        if self.steps and self.corrected is None:
+            return applied(self.steps, gaps)
+        scaled = Temperature(self.temperature).apply(gaps)
+        if self.steps:
+            own = scaled[:, self.corrected]
+            together = own.max(1, keepdims=True) - log_softmax(own).max(1, keepdims=True)
+            scaled[:, self.corrected] = log_softmax(applied(self.steps, gaps_of(gaps[:, self.corrected]))) + together
+        return scaled
+
+    def confidence(self, logits: np.ndarray) -> np.ndarray:
+        """The calibrated probability of the label that the raw logits give."""
+        return np.exp(log_softmax(self.apply(logits))[np.arange(len(logits)), logits.argmax(1)])
+
+
+def gaps_of(logits: np.ndarray) -> np.ndarray:
+    """Each logit less its row's largest, always finite."""
+    logits = np.maximum(logits, FLOOR)
+    return np.maximum(logits - logits.max(1, keepdims=True), FLOOR)

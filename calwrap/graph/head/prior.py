@@ -1,0 +1,20 @@
+"""A stage for a class mix that differs from the calibration rows': Bayes's rule on the calibrated probabilities."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calwrap.graph.builder import Builder
+from calwrap.graph.head.signals import Signals
+
+LEAST_RATIO = 1e-30
+
+
+@dataclass(frozen=True)
+class Prior:
+    mix: np.ndarray  # each class's share in production
+    ratios: np.ndarray  # over its share of the calibration rows
+    estimated_from: int | None = None  # unlabelled rows, if it was not given
+
+    def build(self, add: Builder, signals: Signals) -> Signals:
+        return replace(signals, scores=add("Add", signals.scores, np.log(self.ratios.clip(LEAST_RATIO))))

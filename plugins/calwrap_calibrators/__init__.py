@@ -1,0 +1,1 @@
+"""The built-in calibrators. They register through entry points, exactly as third parties do."""

@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from calwrap.plugin import Calibrator, Step, hookimpl
+from calwrap_calibrators.regression import fit_linear, prepared
+
+
+@dataclass(frozen=True)
+class Beta(Calibrator):
+    """Beta calibration (Kull et al. 2017): a·log p + b for each class, which bends the two ends apart.
+
+    With two classes, the log-odds become a·log p − a′·log(1 − p) + b.
+    """
+
+    name = "beta"
+    ridge: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.ridge <= 0:
+            raise ValueError("ridge must be above 0")
+
+    def fit(self, logits: np.ndarray, labels: np.ndarray, temperature: float) -> list[Step]:
+        steps, scores, scale = prepared(logits, labels, temperature)
+        return [*steps, fit_linear(scores, labels, scale, np.full(logits.shape[1], self.ridge), min(self.ridge, 1))]
+
+
+@hookimpl
+def calwrap_plugins() -> list[type]:
+    return [Beta]

@@ -1,0 +1,31 @@
+"""The built-in calibrators that `--correction auto` tries, simplest first."""
+
+from calwrap.plugin import Calibrator
+from calwrap_calibrators.beta import Beta
+from calwrap_calibrators.isotonic import Isotonic
+from calwrap_calibrators.matrix import FULL_CLASSES, Matrix
+from calwrap_calibrators.platt import Platt
+from calwrap_calibrators.top_label import TopLabel
+from calwrap_calibrators.vector import Vector
+
+
+def candidates(rows: int, classes: int, with_bias: bool) -> list[Calibrator]:
+    """`with_bias` leaves out those that cannot fit each class's share, as a change of prior needs."""
+    chosen: list[Calibrator] = [] if with_bias else [TopLabel()]
+    if classes == 2:  # where a vector or a matrix is Platt's sigmoid again
+        return [*chosen, Platt(), Beta(30), Beta(), Isotonic()]
+    if classes > FULL_CLASSES:
+        return [*chosen, Platt(), Vector(300)]
+    chosen += [
+        Platt(10),
+        Platt(),
+        Vector(300),
+        Vector(),
+        Beta(30),
+        Matrix(3000),
+        Matrix(300),
+        Matrix(),
+        Matrix(3),
+        Isotonic(),
+    ]
+    return chosen
