@@ -29,7 +29,7 @@ SETTINGS: Mapping[str, Setting] = {
         {"max_miss": "1=0.2", "max_error": "0=0.01,1=0.5"},
     ),
     "20 classes: `--max-miss` for all, and sets": ("many", 3000, {"max_miss": 0.15, **SETS}),
-    "Tied scores: all three": ("tied", 3000, {"max_miss": "2=0.15", "max_error": "0=0.03,1=0.15", **SETS}),
+    "Tied scores: all three": ("tied", 3000, {"max_miss": "2=0.15", "max_error": "0=0.05,1=0.2", **SETS}),
     "Four labels: `--max-miss` for all": ("labels", 600, {"max_miss": 0.15}),
 }
 

@@ -11,8 +11,7 @@ from calwrap.plugin.contract import Calibrator
 from calwrap.plugin.steps import LOG_FLOOR, Step, Temperature, fault, log_softmax
 from calwrap.schema.errors import CalwrapError, cause
 
-# How many standard errors a calibrator must gain: on one temperature, and on a simpler calibrator.
-OVER_TEMPERATURE, OVER_SIMPLER = 1.0, 0.5
+OVER_SIMPLER = 0.5  # standard errors that a calibrator must gain on a simpler one
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,8 @@ def cross_fitted(rows: FoldedRows, candidates: Sequence[Calibrator | None]) -> l
     if len(candidates) > 1:
         losses = [rows.losses(each) for each in maps]
         best = min(losses, key=np.mean)
-        margins = [OVER_SIMPLER if each else OVER_TEMPERATURE for each in candidates]
+        # The more candidates there are, the likelier one beats the temperature by chance.
+        margins = [OVER_SIMPLER if each else max(1, 0.15 * len(candidates)) for each in candidates]
         chosen = next(at for at, margin in enumerate(margins) if not _clearly_lower(best, losses[at], margin))
     return [*maps[chosen], rows.fit(candidates[chosen], len(rows.temperatures) - 1)]
 

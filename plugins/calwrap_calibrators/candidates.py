@@ -8,6 +8,8 @@ from calwrap_calibrators.platt import Platt
 from calwrap_calibrators.top_label import TopLabel
 from calwrap_calibrators.vector import Vector
 
+ISOTONIC_ROWS = 100  # for each of many classes
+
 
 def candidates(rows: int, classes: int, with_bias: bool) -> list[Calibrator]:
     """`with_bias` leaves out those that cannot fit each class's share, as a change of prior needs."""
@@ -15,17 +17,6 @@ def candidates(rows: int, classes: int, with_bias: bool) -> list[Calibrator]:
     if classes == 2:  # where a vector or a matrix is Platt's sigmoid again
         return [*chosen, Platt(), Beta(30), Beta(), Isotonic()]
     if classes > FULL_CLASSES:
-        return [*chosen, Platt(), Vector(300)]
-    chosen += [
-        Platt(10),
-        Platt(),
-        Vector(300),
-        Vector(),
-        Beta(30),
-        Matrix(3000),
-        Matrix(300),
-        Matrix(),
-        Matrix(3),
-        Isotonic(),
-    ]
-    return chosen
+        return [*chosen, Platt(), Vector(100)]
+    chosen += [Platt(10), Platt(), Beta(30), Vector(30), Matrix(1000), Matrix(100), Matrix(15)]
+    return [*chosen, Isotonic()] if rows >= ISOTONIC_ROWS * classes else chosen

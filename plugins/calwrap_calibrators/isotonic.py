@@ -20,19 +20,21 @@ class Isotonic(Calibrator):
     def fit(self, logits: np.ndarray, labels: np.ndarray, temperature: float) -> list[Step]:
         scaling = Temperature(temperature)
         points, hits = log_odds(scaling.apply(logits)).astype(float), labels[:, None] == np.arange(logits.shape[1])
+        chance = 1 / logits.shape[1]
         if self.pooled:
-            return [scaling, Curves(*_curve(points.ravel(), hits.ravel()))]
-        return [scaling, Curves(*map(np.array, zip(*map(_curve, points.T, hits.T), strict=True)))]
+            return [scaling, Curves(*_curve(points.ravel(), hits.ravel(), chance))]
+        curves = [_curve(*columns, chance) for columns in zip(points.T, hits.T, strict=True)]
+        return [scaling, Curves(*map(np.array, zip(*curves, strict=True)))]
 
 
-def _curve(points: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _curve(points: np.ndarray, hits: np.ndarray, chance: float) -> tuple[np.ndarray, np.ndarray]:
     """KNOTS knots, through the middle of each block of pooled neighbours, and the log of the share of hits there."""
     distinct, which, counts = np.unique(points.round(3), return_inverse=True, return_counts=True)
     starts = isotonic_regression(np.bincount(which, hits) / counts, weights=counts).blocks[:-1]
     sizes = np.add.reduceat(counts, starts)
-    # Half a hit and half a miss keep a block of no hits from a probability of 0.
+    # One more row, at chance, keeps a block of no hits from a probability of 0.
     shares = isotonic_regression(
-        (np.add.reduceat(np.bincount(which, hits), starts) + 0.5) / (sizes + 1), weights=sizes
+        (np.add.reduceat(np.bincount(which, hits), starts) + chance) / (sizes + 1), weights=sizes
     ).x
     middles = np.add.reduceat(distinct * counts, starts) / sizes
     inner = np.interp(np.linspace(0, len(middles) - 1, min(KNOTS - 2, len(middles))), np.arange(len(middles)), middles)

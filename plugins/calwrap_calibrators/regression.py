@@ -11,6 +11,7 @@ from calwrap.plugin.steps import applied, linear_features, log_softmax
 ITERATIONS = 60
 SHARES = (1e-4, 3e-3, 3e-2)
 LEAST_GAIN = 3.0  # in the summed NLL, for smoothing to be worth its parameter
+FAR_OUT = -9.0  # without a true class this unlikely, smoothing would only blur what the tails say
 SAMPLE_CELLS = 2**17
 
 
@@ -24,14 +25,17 @@ def fit_linear(
 ) -> Linear:
     """Minimises the summed NLL plus Σ ridge·weight²/2, so that more rows outweigh the ridges.
 
-    The weights have the shape of `ridges`, and are 0 without them. The scale starts at `scale`, and is free.
+    The weights have the shape of `ridges`, and are 0 without them. The scale starts at `scale`, and is free;
+    the ridges hold for weights in its units, so that the model's own temperature does not matter.
     """
     log_p = log_softmax(scores)
     possible = log_p[np.arange(len(labels)), labels] > -1e20  # no correction revives a masked class
     log_p, labels = log_p[possible], labels[possible]
     x, base, (count, classes) = linear_features(log_p, centred), (scale * log_p).clip(-1e4), log_p.shape
     own, shape = (np.arange(count), labels), (0,) if ridges is None else ridges.shape
-    penalty = np.concatenate([[1e-3], np.full(classes, bias_ridge), [] if ridges is None else ridges.ravel()])
+    penalty = np.concatenate(
+        [[1e-3], np.full(classes, bias_ridge), [] if ridges is None else ridges.ravel() / scale**2]
+    )
 
     def curvature(values: np.ndarray, spread: np.ndarray) -> np.ndarray:
         return (values**2).T @ spread if len(shape) == 2 else (values**2 * spread).sum(0)
@@ -72,6 +76,8 @@ def prepared(logits: np.ndarray, labels: np.ndarray, temperature: float) -> tupl
     they are smoothed where that fits better. Logits in the thousands are divided first, or all would lie on the floor.
     """
     plain: list[Step] = [Temperature(max(temperature, 1))]
+    if log_softmax(logits)[np.arange(len(labels)), labels].min() > FAR_OUT:
+        return plain, applied(plain, logits), 1 / min(temperature, 1)
     rows = slice(None, None, max(1, logits.size // SAMPLE_CELLS))
 
     def judged(steps: list[Step]) -> tuple[float, float, list[Step]]:
@@ -85,4 +91,4 @@ def prepared(logits: np.ndarray, labels: np.ndarray, temperature: float) -> tupl
         *([*first, Smoothing(share)] for first in ([[], plain] if temperature > 2 else [[]]) for share in SHARES),
     ]
     _, scale, steps = min(map(judged, options), key=lambda each: each[0])
-    return steps, applied(steps, logits), min(temperature, 1) ** -1 if steps is plain else scale
+    return steps, applied(steps, logits), 1 / min(temperature, 1) if steps is plain else scale

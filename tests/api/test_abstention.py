@@ -109,7 +109,8 @@ def test_without_a_gate_novelty_is_zero(options):
 def test_adaptive_is_the_scalar_on_familiar_rows_and_less_sure_on_others():
     images = np.vstack([FRESH, ODD])
     scalar, adaptive = (
-        wrapped(temperature=each, rehearse="off") and run_onnx("m.onnx", image=images) for each in ("auto", "adaptive")
+        wrapped(temperature=each, correction="none") and run_onnx("m.onnx", image=images)
+        for each in ("auto", "adaptive")
     )
     drop = scalar["confidence"] - adaptive["confidence"]
     np.testing.assert_array_equal(scalar["label"], adaptive["label"])

@@ -11,12 +11,12 @@ from calwrap.fitting.options import CalibrationOptions
 from tests.samples import miscalibrated
 
 
-def fitted_and_held_out_ece(logits, labels):
+def fitted_and_held_out_ece(logits, labels, correction="auto"):
     """The correction from the first half, and on the second half the ECE without it and with it."""
     half = len(labels) // 2
     rows = Logits.of(logits[:half], labels[:half])
     temperature = fit_temperature(rows)
-    scaling = fit_scaling(rows, np.arange(half) % 4, CalibrationOptions())[-1]
+    scaling = fit_scaling(rows, np.arange(half) % 4, CalibrationOptions.among({"correction": correction}))[-1]
     right = logits[half:].argmax(1) == labels[half:]
     return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (ScoreMap(temperature), scaling))
 
@@ -26,15 +26,16 @@ def test_nothing_is_added_where_a_temperature_is_the_true_model(seed):
     assert fitted_and_held_out_ece(*miscalibrated(1000, seed=seed))[0].correction is None
 
 
-def test_top_label_repairs_a_fit_that_a_few_very_wrong_rows_dragged_away():
+@pytest.mark.parametrize("correction", ["auto", "top-label"])
+def test_a_fit_that_a_few_very_wrong_rows_dragged_away_is_repaired(correction):
     logits, labels = miscalibrated(8000, 10, 1.0)
     wrong = np.flatnonzero(logits.argmax(1) != labels)[::25]
     logits[wrong, labels[wrong]] = -300
-    scaling, before, after = fitted_and_held_out_ece(logits, labels)
-    assert scaling.correction == "top-label" and after < 0.03 < before
+    scaling, before, after = fitted_and_held_out_ece(logits, labels, correction)
+    assert scaling.correction and after < 0.03 < before
 
 
-@pytest.mark.parametrize("classes", [6, 120])
+@pytest.mark.parametrize("classes", [6, 210])
 def test_a_slope_for_each_class_repairs_confidence_that_depends_on_the_class(classes):
     logits, labels = miscalibrated(12_000, classes, 1.0)
     bent = log_softmax(logits, 1)

@@ -81,8 +81,9 @@ def test_rows_that_have_not_shifted_are_warned_of(before, classes):
     images = pictures(3000, seed=1)[0].reshape(1000, 3, 16, 16, 3)[np.arange(500), np.resize(classes, 500)]
     with pytest.warns(calwrap.CalwrapWarning, match="look like the calibration rows.*another mix"):
         calwrap.wrap(before, adapt=images, out="m.onnx")
-    out = run_onnx("m.onnx", image=pictures(1000, seed=2)[0])
-    assert len(classes) > 3 or (out["decision"] != out["label"]).mean() < 0.01
+    images, labels = pictures(2000, seed=2)
+    out = run_onnx("m.onnx", image=images)
+    assert len(classes) > 3 or (out["decision"] == labels).mean() > (out["label"] == labels).mean() - 0.01
 
 
 def test_scores_adapt_from_a_csv_with_no_labels_whose_columns_are_in_another_order():

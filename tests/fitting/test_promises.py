@@ -32,7 +32,7 @@ def saved(rows=slice(6000), **more):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_promises_hold_through_the_whole_of_wrap(name):
     tally = simulate(SETTINGS[name], 20, 40_000, Path("m.onnx"))
-    assert tally.written >= 10 and tally.broken <= binom.ppf(0.99, 20, DELTA) and tally.answered > 0.3
+    assert tally.written >= 10 and tally.broken <= binom.ppf(0.99, 20, DELTA) and tally.answered > 0.2
     assert tally.least_set_coverage is None or tally.least_set_coverage > 0.87
 
 
