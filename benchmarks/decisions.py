@@ -26,6 +26,7 @@ from tests.samples import miscalibrated
 
 SPLITS, ALPHA, DELTA, RAISED = 20, 0.1, 0.05, 0.2
 COSTS = {"normal": {"normal": 0, "calcified": 1}, "calcified": {"normal": 20, "calcified": 0}}
+FINE = np.r_[0, np.geomspace(1e-5, 0.99, 299)]
 MODELS = {"forest": RandomForestClassifier(random_state=0), "logistic regression": LogisticRegression()}
 
 
@@ -46,8 +47,12 @@ def one_split(untrained: Any, inputs: np.ndarray, sick: np.ndarray, seed: int, f
 
     limited = answers(test, max_miss={"calcified": ALPHA}, delta=DELTA)
     normal = ~limited["abstain"] & (limited["label"] == 0)
-    controller = BinaryClassificationController(model.predict_proba, "recall", 1 - ALPHA, 1 - DELTA)
-    mapie = max(controller.calibrate(inputs[given], sick[given]).valid_predict_params, default=0)
+
+    def mapie(**options: Any) -> float:
+        controller = BinaryClassificationController(model.predict_proba, "recall", 1 - ALPHA, 1 - DELTA, **options)
+        threshold = max(controller.calibrate(inputs[given], sick[given]).valid_predict_params, default=0)
+        return (scores[test, 1] < threshold).mean()
+
     scorer = make_scorer(cost, greater_is_better=False)
     tuned = TunedThresholdClassifierCV(model, scoring=scorer, cv="prefit", refit=False).fit(inputs[given], sick[given])
     # Every normal test row, and the calcified ones drawn again and again until they are a fifth.
@@ -58,7 +63,8 @@ def one_split(untrained: Any, inputs: np.ndarray, sick: np.ndarray, seed: int, f
     assert prior
     return {
         "`--max-miss`: answered as normal": normal.mean(),
-        "MAPIE: called normal": (scores[test, 1] < mapie).mean(),
+        "MAPIE, as it comes: called normal": mapie(),
+        "MAPIE, with a fixed sequence of 300 thresholds": mapie(list_predict_params=FINE, fwer_method="fixed_sequence"),
         "`--max-miss`: missed": normal[sick[test] == 1].mean(),
         "Cost of `decision`": cost(sick[test], answers(test, costs=COSTS, coverage=1)["decision"]),
         "Cost of scikit-learn's tuned threshold": cost(sick[test], tuned.predict(inputs[test])),

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.plugin import Calibrator, Step, hookimpl
-from calwrap_calibrators.regression import fit_linear, prepared
+from calwrap_calibrators.regression import fit_prepared
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,9 @@ class Beta(Calibrator):
             raise ValueError("ridge must be above 0")
 
     def fit(self, logits: np.ndarray, labels: np.ndarray, temperature: float) -> list[Step]:
-        steps, scores, scale = prepared(logits, labels, temperature)
-        return [*steps, fit_linear(scores, labels, scale, np.full(logits.shape[1], self.ridge), min(self.ridge, 1))]
+        return fit_prepared(
+            logits, labels, temperature, np.full(logits.shape[1], self.ridge), min(self.ridge, 1), centred=False
+        )
 
 
 @hookimpl

@@ -8,6 +8,7 @@ from calwrap_calibrators.platt import Platt
 from calwrap_calibrators.top_label import TopLabel
 from calwrap_calibrators.vector import Vector
 
+FEW_CLASSES = 20
 ISOTONIC_ROWS = 100  # for each of many classes
 
 
@@ -17,6 +18,7 @@ def candidates(rows: int, classes: int, with_bias: bool) -> list[Calibrator]:
     if classes == 2:  # where a vector or a matrix is Platt's sigmoid again
         return [*chosen, Platt(), Beta(30), Beta(), Isotonic()]
     if classes > FULL_CLASSES:
-        return [*chosen, Platt(), Vector(100)]
+        return [*chosen, Platt(), Vector(100), Vector(5)]
     chosen += [Platt(10), Platt(), Beta(30), Vector(30), Matrix(1000), Matrix(100), Matrix(15)]
+    chosen += [Matrix(1)] if classes <= FEW_CLASSES else []
     return [*chosen, Isotonic()] if rows >= ISOTONIC_ROWS * classes else chosen

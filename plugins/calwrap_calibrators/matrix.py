@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.plugin import Calibrator, Step, hookimpl
-from calwrap_calibrators.regression import fit_linear, prepared
+from calwrap_calibrators.regression import fit_prepared
 
 FULL_CLASSES = 200  # beyond, the matrix is diagonal
 DIAGONAL_RIDGE = 30.0
@@ -21,10 +21,9 @@ class Matrix(Calibrator):
             raise ValueError("ridge must be above 0")
 
     def fit(self, logits: np.ndarray, labels: np.ndarray, temperature: float) -> list[Step]:
-        steps, scores, scale = prepared(logits, labels, temperature)
         classes, own = logits.shape[1], min(self.ridge, DIAGONAL_RIDGE)
         ridges = np.where(np.eye(classes), own, self.ridge) if classes <= FULL_CLASSES else np.full(classes, own)
-        return [*steps, fit_linear(scores, labels, scale, ridges, 1.0, centred=True)]
+        return fit_prepared(logits, labels, temperature, ridges, 1.0, centred=True)
 
 
 @hookimpl

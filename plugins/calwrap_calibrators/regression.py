@@ -11,7 +11,8 @@ from calwrap.plugin.steps import applied, linear_features, log_softmax
 ITERATIONS = 60
 SHARES = (1e-4, 3e-3, 3e-2)
 LEAST_GAIN = 3.0  # in the summed NLL, for smoothing to be worth its parameter
-FAR_OUT = -9.0  # without a true class this unlikely, smoothing would only blur what the tails say
+FAR_OUT = -9.0  # without a true class this unlikely, smoothing is not worth trying
+MOST_UNDIVIDED = 5.0  # uncentred features depend on the temperature, and are the source's own up to this one
 SAMPLE_CELLS = 2**17
 
 
@@ -69,26 +70,39 @@ def fit_linear(
     return Linear(np.zeros(classes) if ridges is None else weights, bias, scale * factor, centred)
 
 
-def prepared(logits: np.ndarray, labels: np.ndarray, temperature: float) -> tuple[list[Step], np.ndarray, float]:
-    """Steps to take first, the scores after them, and the scale that those then need.
+def fit_prepared(
+    logits: np.ndarray, labels: np.ndarray, temperature: float, ridges: np.ndarray, bias_ridge: float, centred: bool
+) -> list[Step]:
+    """The regression, after whichever first steps make it fit best.
 
-    A forest's zeros and naive Bayes's certainties lie far out in log-probability, and would decide every slope, so
-    they are smoothed where that fits better. Logits in the thousands are divided first, or all would lie on the floor.
+    Logits in the thousands are divided first, or all would lie on the floor. A forest's zeros and naive Bayes's
+    certainties lie far out in log-probability, and would decide every slope, so smoothing them is tried too.
     """
-    plain: list[Step] = [Temperature(max(temperature, 1))]
+    fits: list[list[Step]] = []
+    divisor = temperature if temperature > (1 if centred else MOST_UNDIVIDED) else 1.0
+    plain: list[Step] = [Temperature(divisor)]
+    for steps, scale in (plain, divisor / temperature), *_smoothed(logits, labels, temperature):
+        fits.append([*steps, fit_linear(applied(steps, logits), labels, scale, ridges, bias_ridge, centred)])
+    if len(fits) == 1:
+        return fits[0]
+    unsmoothed, smoothed = (_nll(applied(steps, logits), labels) for steps in fits)
+    return fits[int(smoothed + LEAST_GAIN < unsmoothed)]
+
+
+def _smoothed(logits: np.ndarray, labels: np.ndarray, temperature: float) -> list[tuple[list[Step], float]]:
+    """The smoothing that suits one temperature best, and the scale after it, if it beats having none."""
     if log_softmax(logits)[np.arange(len(labels)), labels].min() > FAR_OUT:
-        return plain, applied(plain, logits), 1 / min(temperature, 1)
+        return []
     rows = slice(None, None, max(1, logits.size // SAMPLE_CELLS))
+    starts: list[list[Step]] = [[], [Temperature(temperature)]] if temperature > 2 else [[]]
+    best, least = [], _nll(logits[rows] / temperature, labels[rows])
+    for steps in ([*start, Smoothing(share)] for start in starts for share in SHARES):
+        scores = applied(steps, logits[rows])
+        scale = 1 / refit_temperature(Logits.of(scores, labels[rows]), 1.0)
+        if (nll := _nll(scores * scale, labels[rows])) < least:
+            best, least = [(steps, scale)], nll
+    return best
 
-    def judged(steps: list[Step]) -> tuple[float, float, list[Step]]:
-        scores, truth = applied(steps, logits[rows]), labels[rows]
-        fitted = refit_temperature(Logits.of(scores, truth), min(temperature, 1))
-        nll = -log_softmax(scores / fitted)[np.arange(len(truth)), truth].clip(-50).sum()
-        return nll + LEAST_GAIN * (steps is not plain), 1 / fitted, steps
 
-    options = [
-        plain,
-        *([*first, Smoothing(share)] for first in ([[], plain] if temperature > 2 else [[]]) for share in SHARES),
-    ]
-    _, scale, steps = min(map(judged, options), key=lambda each: each[0])
-    return steps, applied(steps, logits), 1 / min(temperature, 1) if steps is plain else scale
+def _nll(scores: np.ndarray, labels: np.ndarray) -> float:
+    return float(-log_softmax(scores)[np.arange(len(labels)), labels].clip(-50).sum())
