@@ -10,7 +10,7 @@ from calwrap.calibration.mahalanobis import SMALLEST, TapDistances
 HARMFUL_DIRECTIONS, LEAST_HARMED_VIEWS = 12, 30
 # Each witness is standardised, and then counts as slope × itself + offset. That for unknown classes leads among
 # ordinary rows, which it ranks best, and yields in the tail, where it would spend false alarms on hard rows.
-UNKNOWN_CLASS = 0.5, 1.0
+UNKNOWN_CLASS = 0.35, 1.6
 HARMFUL_DAMAGE = 1.0, -0.7
 
 
@@ -74,7 +74,7 @@ def _recipes(taps: int, harmful: int) -> tuple[np.ndarray, np.ndarray]:
     none, depths = np.zeros(harmful), np.arange(taps)
     witnesses = [
         (np.r_[np.ones(taps), 1.5, 0, none], (1.0, 0.0)),  # unusual at every depth
-        (np.r_[np.full(taps, 0.15), 1, 1, none], UNKNOWN_CLASS),
+        (np.r_[np.full(taps, 0.1), 1.5, 1, none], UNKNOWN_CLASS),
         (np.r_[0.5**depths * (depths < taps - 1), 0, 0, none], (1.0, 0.0)),  # noise, or another sensor
         (np.r_[np.zeros(taps + 2), none + 1], HARMFUL_DAMAGE),
     ]

@@ -68,7 +68,7 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     of_all = np.linalg.inv(covariance + np.cov(centres.T, bias=True))
     relative = standard(np.exp(logs[:, 1]) - cdist(unit, [centres.mean(0)], "mahalanobis", VI=of_all)[:, 0] ** 2)
     flatness = standard((logits - logits.max(1, keepdims=True)).clip(witnesses.lowest_gap).mean(1))
-    unknown = 1 + standard(0.15 * z.sum(1) + relative + flatness) / 2
+    unknown = 1.6 + 0.35 * standard(0.1 * z.sum(1) + 1.5 * relative + flatness)
     expected = standard(np.max([standard(z.sum(1) + 1.5 * relative), unknown, z[:, 0]], 0))
     np.testing.assert_allclose(out["novelty"][:-1], expected[:-1], atol=2e-3, rtol=1e-3)
     length = np.linalg.norm(taps[1], axis=1, keepdims=True)
