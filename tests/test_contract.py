@@ -1,4 +1,4 @@
-"""What a release promises. Entries here, and the files in format_1, may be added to but never changed."""
+"""What a release promises. Entries here, and the files in format_1 and format_2, may be added to but never changed."""
 
 import inspect
 import json
@@ -121,6 +121,20 @@ def test_a_stored_study_result_is_tabulated_and_not_repeated(stored, monkeypatch
     monkeypatch.setattr(study, "perform", None)
     result = study.study(Path("study.toml"))
     assert not result["failed"] and result["summary"][0].items() >= stored["summary"].items()
+
+
+@pytest.mark.parametrize("name", ["adapted", "costs", "labels"])
+def test_a_stored_file_of_format_2_runs_evaluates_and_rewraps(name):
+    folder = STORED.with_name("format_2")
+    file, data = folder / f"{name}.onnx", folder / f"{name}.npz"
+    out = calwrap.Predictor(file).predict(np.load(data)["logits"][:6])
+    for output, promised in json.loads((folder / "expected.json").read_text())[name].items():
+        np.testing.assert_allclose(out[output], promised, atol=1e-5, err_msg=output)
+    result = calwrap.evaluate(file, data=data)
+    assert result["model"]["format"] == 2 and result["sets"]["T0"]["n"] == len(np.load(data)["labels"])
+    assert calwrap.wrap(file, data=data, out="again.onnx")["model"]["classes"] == result["model"]["classes"]
+    if name != "labels":
+        assert calwrap.wrap(file, adapt=np.load(data)["logits"], out="again.onnx")["model"]["adaptation"]
 
 
 def test_a_newer_format_is_refused(cli, stored):

@@ -13,6 +13,7 @@ import torch
 
 from calwrap.cli import main
 from tests.graphs import cnn, text_model
+from tests.populations import population, several_labels
 from tests.samples import miscalibrated, write_folders
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,11 @@ def stand_ins(tmp_path, exported):
     tokens = np.random.default_rng(0).integers(0, 50, (40, 8))
     np.savez("tokens.npz", input_ids=tokens, attention_mask=tokens >= 0, labels=tokens.mean(1) > 25)
     np.savez("logits.npz", **dict(zip(["logits", "labels"], miscalibrated(5000), strict=True)))
+    np.savez("tags.npz", **dict(zip(["logits", "labels"], several_labels(800), strict=True)))
+    for seed, name in enumerate(["payments.csv", "later.csv"]):
+        logits, labels = population("rare", 6000, seed)
+        rows = zip(*logits.T, np.array(["normal", "fraud"])[labels], ["north", "south"] * 3000, strict=True)
+        Path(name).write_text("normal,fraud,label,region\n" + "\n".join(",".join(map(str, row)) for row in rows))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,6 +51,8 @@ def test_the_commands_on_a_page_work(cli, stand_ins, page):
         ]
         if language == "toml":
             Path("mine.toml").write_text(block)
+        elif language == "csv":
+            Path("costs.csv").write_text(block)
         elif language == "python":
             Path("block.py").write_text(block)
             module = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
