@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from calwrap.adapters.conventions import own_classes, own_preprocessing
+from calwrap.adapters.conventions import check_own_preprocessing, own_classes, own_preprocessing
 from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.onnx_models import from_graph
 from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace
@@ -62,12 +62,15 @@ def from_module(
     kind: InputKind,
 ) -> UncalibratedModel:
     rows = dataset.any_rows().sample(PARITY_ROWS)
-    own = own_preprocessing(module)
+    own, unchanged = own_preprocessing(module), not images.given()
     shapes = [column.shape[2:] for column in rows.source.columns.values()]
     # Tensors of another size were not prepared as the model's own settings say, so those do not apply.
     if rows.source.has_images or (own.size is not None and shapes == [tuple(np.broadcast_to(own.size, 2))]):
         images = images.over(own)
     feeds = _examples(module, rows, images)
+    channels = next(iter(feeds.values())).shape[1] if rows.source.has_images else 0
+    if channels == 3 and own.given() and unchanged and (preprocessing := images.preprocessing(channels)):
+        check_own_preprocessing(module, preprocessing, list(rows.source.images(rows.index[:4], channels)))
     device = next((each.device for each in module.parameters()), torch.device("cpu"))
     inputs, scorer = [torch.tensor(each, device=device) for each in feeds.values()], Scorer(module, list(feeds))
     with evaluating(scorer), torch.no_grad():

@@ -9,6 +9,7 @@ import onnx
 from scipy.special import expit
 
 from calwrap.adapters.image_options import ImageOptions
+from calwrap.adapters.own_classes import check_own_labels, classes_in_metadata
 from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output, read_output
 from calwrap.data.classes import model_classes
 from calwrap.data.rows import Dataset, Rows
@@ -16,6 +17,7 @@ from calwrap.graph import endings, names
 from calwrap.graph.assembly import free_names
 from calwrap.graph.builder import dimensions
 from calwrap.graph.edits import all_graphs, prune, scrub
+from calwrap.graph.model_file import metadata
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.graph.upgrade import drop_weight_inputs, relax_batch, upgraded
 from calwrap.runtime.sessions import Session
@@ -23,9 +25,9 @@ from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import InputSpec, Source
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.scoring.backbone import Backbone
-from calwrap.system.notices import note, warn
+from calwrap.system.notices import note
 
-SAMPLE_ROWS = 16
+SAMPLE_ROWS, LABEL_ROWS = 16, 500  # the latter where the model has labels of its own to compare
 DYNAMIC_QUANTISATION = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
 
@@ -48,7 +50,8 @@ def from_graph(
 ) -> UncalibratedModel:
     drop_weight_inputs(graph)
     rows = dataset.any_rows()
-    own = None if rows.multi_label else endings.class_labels(graph.graph)
+    own = classes_in_metadata(metadata(graph))
+    own = own if rows.multi_label else endings.class_labels(graph.graph) or own
     if classes and own and classes != own and sorted(classes) == sorted(own):
         raise CalwrapError(f"The model lists its classes in the order {listing(own)}. Leave out --classes.")
     classes = classes or own
@@ -76,7 +79,8 @@ def _adapt(
     batch = max((size or 0 for value in model.graph.input for size in dimensions(value)[:1]), default=0)
     if batch > 1:
         relax_batch(model)
-    sample = rows.sample(SAMPLE_ROWS)
+    listed = endings.class_labels(model.graph)
+    sample = rows.sample(LABEL_ROWS if listed and preprocessing is None else SAMPLE_ROWS)
     input_spec = InputSpec("image" if preprocessing else "own", preprocessing, row_by_row=True)
     feeds = Backbone(model, input_spec, "cpu", None).graph_feeds(sample)
     results = _run_alone(model, list(plain.values()), feeds, batch)
@@ -84,9 +88,8 @@ def _adapt(
     output = choose_output({name: values[tensor] for name, tensor in plain.items()}, output, classes)
     reading = read_output(model.graph, plain[output], values, score_kind, rows.multi_label)
     note(f'Reading the output "{output}" as {reading}')
-    labels = [results[tensor] for tensor in plain.values() if values[tensor] is None]
-    if not rows.multi_label:
-        _check_own_labels(model.graph, labels, values[reading.tensor])
+    one_head = sum(values[tensor] is not None for tensor in plain.values()) == 1
+    labels = [results[tensor] for name, tensor in plain.items() if listed or (one_head and "label" in name.lower())]
 
     endings.expose(model, [reading.tensor])
     prune(model.graph)
@@ -96,6 +99,13 @@ def _adapt(
     session = Session(model.SerializeToString())
     alone = session.run(feeds, step=1)[names.LOGITS]
     _check_unchanged(alone, values[reading.tensor], reading, rows.multi_label)
+    for own in () if rows.multi_label else labels:
+        if isinstance(own, np.ndarray) and own.dtype.kind != "f":
+            check_own_labels(
+                own,
+                alone,
+                listed if listed and len(listed) == alone.shape[1] else list(map(str, range(alone.shape[1]))),
+            )
     row_by_row = batch == 1 or _depends_on_batch(model, session, feeds, alone)
     if row_by_row:
         note("A row's answer would depend on its batch, so calwrap runs this model one row at a time")
@@ -118,15 +128,6 @@ def _run_alone(
         raise
     arrays = {name: isinstance(value, np.ndarray) for name, value in runs[0].items()}
     return {name: np.stack([run[name] for run in runs]) if is_array else None for name, is_array in arrays.items()}
-
-
-def _check_own_labels(graph: onnx.GraphProto, others: list[object], scores: np.ndarray | None) -> None:
-    classes = endings.class_labels(graph)
-    for labels in others:
-        if classes and scores is not None and isinstance(labels, np.ndarray) and labels.size == len(scores):
-            expected = np.array(classes)[scores.argmax(1)] if scores.shape[1] == len(classes) else None
-            if expected is not None and (labels.ravel().astype(str) != expected).any():
-                warn("The model's own label output is not always its highest score. The file's `label` is the latter.")
 
 
 def _close(logits: np.ndarray, expected: np.ndarray, share: float) -> bool:

@@ -5,6 +5,7 @@ torch takes seconds to import, so that waits until the options have been checked
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -96,7 +97,7 @@ def export(
         raise CalwrapError("Pass data=: labelled rows that the module was not trained on.")
     target, dataset = (
         writable_file(out or "model.onnx", data, adapt, costs, prior_from),
-        load(data, download, options.roles),
+        load(data, download, replace(options.roles, scores=False)),
     )
     uncalibrated = from_module(
         model, dataset, images, None if classes is None else read_classes(classes), scores, input

@@ -71,6 +71,7 @@ def wrap(
     check_choice("--scores", scores, SCORE_KINDS)
     named = None if classes is None else read_classes(classes)
     graph = None if model is None else read_model(Path(model))
+    kept = {key: text for key, text in (metadata(graph) if graph else {}).items() if key.split(".")[0] != KEY}
     earlier = CalibratedFile.of(graph, str(model)) if graph and KEY in metadata(graph) else None
     if earlier:
         check_reading(earlier.manifest, source_output, scores)
@@ -84,12 +85,15 @@ def wrap(
     if earlier and data is None:
         refits = (options.temperature, options.correction) != ("auto", "auto")
         if options.adapts and not refits and (remembered := remembered_calibration(earlier, model)):
-            return adapt_alone(from_calwrap_file(earlier, None, images, named), remembered, options, target)
+            return adapt_alone(
+                replace(from_calwrap_file(earlier, None, images, named), metadata=kept), remembered, options, target
+            )
         data = earlier.manifest.data.name
     if data is None:
         raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
 
-    dataset = load(data, download, options.roles)
+    of_scores = earlier.manifest.input.kind == "scores" if earlier else graph is None
+    dataset = load(data, download, replace(options.roles, scores=of_scores))
     if earlier:
         uncalibrated = from_calwrap_file(earlier, dataset, images, named)
     elif graph:
@@ -98,4 +102,4 @@ def wrap(
     else:
         uncalibrated = from_scores(dataset, images, named, scores)
     rows = calibration_data(dataset, uncalibrated.classes, training_record(earlier) if earlier else UNKNOWN)
-    return calibrate(uncalibrated, rows, options, target)
+    return calibrate(replace(uncalibrated, metadata=kept), rows, options, target)

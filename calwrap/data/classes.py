@@ -1,5 +1,6 @@
 """Class names: reading a list of them, and matching a data set's to a model's."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import ArraySource
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.files import PathLike
-from calwrap.system.notices import warn
+from calwrap.system.notices import note, warn
 
 Classes = PathLike | Iterable[object] | None
 
@@ -47,6 +48,9 @@ def model_classes(given: tuple[str, ...] | None, dataset: Dataset, count: int) -
     positions = tuple(map(str, range(count)))
     if dataset.any_rows().multi_label and dataset.classes and len(dataset.classes) != count:
         raise CalwrapError(f"The model has {count} labels, and {dataset.title} has {len(dataset.classes)}.")
+    if dataset.classes is None and (numbering := _numbering(dataset.any_rows().labels, count)):
+        note(f"Taking the model's classes to be {listing(numbering)}")
+        return tuple(map(str, numbering))
     if dataset.classes is None or (set(dataset.classes) <= set(positions) and not dataset.names_columns):
         return positions
     if len(dataset.classes) != count:
@@ -59,16 +63,27 @@ def model_classes(given: tuple[str, ...] | None, dataset: Dataset, count: int) -
     return dataset.classes
 
 
+def _numbering(labels: np.ndarray, count: int) -> list[int] | None:
+    """The classes' numbers, where labels count from 1, or from −1."""
+    values = np.unique(labels).tolist()
+    if values[0] >= 1 and values[-1] == count:
+        return list(range(1, count + 1))
+    return values if len(values) == count and values in ([-1, 1], [-1, 0, 1]) else None
+
+
 def matched(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
     """The rows, labelled by position in a model's classes."""
     if rows.multi_label:
         return _matched_labels(dataset, rows, known)
     values, inverse = np.unique(rows.labels, return_inverse=True)
     if dataset.classes is None and not set(map(str, values)) <= set(known):  # bare numbers are positions
+        if numbering := _numbering(rows.labels, len(known)):
+            return replace(rows, labels=np.searchsorted(numbering, rows.labels))
         if (beyond := (rows.labels < 0) | (rows.labels >= len(known))).any():
             raise CalwrapError(
                 f"{dataset.title}, {rows.source.name(rows.index[beyond.argmax()])}: the label is "
-                f"{rows.labels[beyond.argmax()]}, but the model's {len(known)} classes run from 0 to {len(known) - 1}."
+                f"{rows.labels[beyond.argmax()]}, but the model's {len(known)} classes run from 0 to {len(known) - 1}. "
+                "If they have other numbers, list those with --classes."
             )
         return rows
     names = [str(value) if dataset.classes is None else dataset.classes[value] for value in values]
@@ -94,6 +109,10 @@ def in_class_order(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
     if dataset.classes is None or dataset.classes == tuple(known):
         return rows
     name, order = str(rows.source.score_column()), np.argsort(_positions(dataset, dataset.classes, known))
+    if math.prod(rows.source.columns[name].shape[1:]) == 1 < len(order):
+        if order.tolist() == [0, 1]:
+            return rows
+        raise CalwrapError(f'{dataset.title} has the score of "{dataset.classes[1]}", and "{known[1]}" is expected.')
     if len(order) != len(known):
         raise CalwrapError(f"{dataset.title} has scores for {len(order)} of the model's {len(known)} classes.")
     return replace(rows, source=ArraySource({name: np.asarray(rows.source.columns[name])[:, order]}))

@@ -1,7 +1,7 @@
 """The columns of a table, or the arrays of a file, that are not a model's inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,7 @@ class Roles:
     label: tuple[str, ...] = ()  # none leaves it to the usual names. Several mean multi-label
     id: str | None = None  # rows that share it are one case
     by: str | None = None  # the groups to report on
+    scores: bool | None = field(default=None, compare=False)  # the other columns are class scores, or a model's inputs
 
     @classmethod
     def of(cls, label: str | Sequence[str] | None, id: str | None, by: str | None = None) -> "Roles":

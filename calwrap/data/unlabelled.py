@@ -48,7 +48,7 @@ def rows_for(
     roles: Roles,
 ) -> Rows:
     """Unlabelled rows as a model takes them. `score_kind` is set for one that takes saved scores."""
-    dataset = load_unlabelled(data, allow_download, roles)
+    dataset = load_unlabelled(data, allow_download, replace(roles, scores=score_kind is not None))
     rows = dataset.split(WHOLE)
     if score_kind is None:
         check_columns(dataset.title, rows.source.headings, columns)

@@ -1,6 +1,6 @@
 """Which rows `evaluate` scores. Rows that were fitted on are never scored unasked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from calwrap.data import provenance
@@ -30,7 +30,8 @@ def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, dow
     manifest, record = file.manifest, file.manifest.data
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
-    dataset = load(record.name if data is None else data, download, as_remembered(roles, record, data))
+    roles = replace(as_remembered(roles, record, data), scores=file.manifest.input.kind == "scores")
+    dataset = load(record.name if data is None else data, download, roles)
     check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
     test_is_cut = "train" in dataset.splits and "test" not in dataset.splits
     if split is None:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from calwrap.data.rows import Rows
+from calwrap.data.shifts import CLEAN
 from calwrap.data.splits import stratified
 from calwrap.data.views import Views
 from calwrap.fitting.adapting import Calibration, adapted
@@ -18,6 +19,7 @@ from calwrap.fitting.evidence import Evidence, ScoredRows, ScoredViews
 from calwrap.fitting.fit_head import FittedHead, fit_head, gather_evidence
 from calwrap.fitting.fit_labels import check_multi_label, fit_multi_label_head
 from calwrap.fitting.goals import Goals
+from calwrap.fitting.misreading import check_class_order, check_normalisation
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.record import data_record, manifest_of
 from calwrap.fitting.reference import MOST_ROWS
@@ -42,7 +44,7 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
     # The head that is adapted is fitted as if nothing else had been asked.
     first_goals = replace(goals, costs=None, overrules=False) if options.adapts else goals
     backbone = _backbone(model, data.rows, options)
-    evidence = _evidence(backbone, data, unlabelled, first_goals, options)
+    evidence = _evidence(model, backbone, data, unlabelled, first_goals, options)
     fitted = (fit_multi_label_head if multi_label else fit_head)(evidence, first_goals, options)
 
     manifest = manifest_of(
@@ -88,17 +90,26 @@ def _scored(backbone: Backbone, rows: Rows, title: str) -> ScoredRows:
 
 
 def _evidence(
-    backbone: Backbone, data: CalibrationData, unlabelled: Rows | None, goals: Goals, options: CalibrationOptions
+    model: UncalibratedModel,
+    backbone: Backbone,
+    data: CalibrationData,
+    unlabelled: Rows | None,
+    goals: Goals,
+    options: CalibrationOptions,
 ) -> Evidence:
     """Every pass of the backbone that the stages need."""
     scores = backbone.scores(data.rows, options.shift, options.seed, "Scoring the calibration rows")
     if scores.cached:
         note("The calibration rows' scores came from the cache")
+    rows = ScoredRows(scores, data.rows.labels)
+    if options.shift == CLEAN:
+        check_normalisation(model, backbone, data.rows, rows)
+        check_class_order(model, rows)
     rehearsing, training = options.rehearses and backbone.takes_pixels(data.rows) and not data.rows.multi_label, None
     if data.training and scores.taps and (options.needs_novelty or rehearsing):
         sample = data.training.take(~stratified(data.training, max(0, len(data.training) - MOST_ROWS)))
         training = _scored(backbone, sample, "Learning what is familiar")
-    rows, cases = ScoredRows(scores, data.rows.labels), _cases(backbone, data.rows, options)
+    cases = _cases(backbone, data.rows, options)
     evidence = gather_evidence(rows, cases, training, goals, options, rehearsing)
     if unlabelled:
         evidence = replace(evidence, unlabelled=_scored(backbone, unlabelled, "Scoring the new rows"))
@@ -115,7 +126,7 @@ def _written(
     model: UncalibratedModel, backbone: Backbone, calibration: Calibration, cached: bool, out: Path
 ) -> ExportResult:
     manifest = manifest_json(calibration.manifest)
-    metadata = {
+    metadata = model.metadata | {
         KEY: json.dumps(manifest),
         HISTORY_KEY: json.dumps(model.history),
         ROWS_KEY: msgspec.json.encode(calibration.fitted_rows).decode(),

@@ -15,3 +15,4 @@ class UncalibratedModel:
     classes: tuple[str, ...]
     source: Source
     history: list[Epoch] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)  # the source's own, which the file keeps

@@ -102,7 +102,12 @@ def improbable_rows(scores: np.ndarray, multi_label: bool = False) -> np.ndarray
     within = (scores.min(1) >= -ROUNDING) & (scores.max(1) <= 1 + ROUNDING)
     if multi_label or scores.shape[1] == 1:
         return ~within
-    return ~(within & (np.abs(scores.sum(1, dtype=np.float64) - 1) <= ROUNDING * math.sqrt(scores.shape[1])))
+    astray = np.abs(scores.sum(1, dtype=np.float64) - 1)
+    improbable = ~(within & (astray <= ROUNDING * math.sqrt(scores.shape[1])))
+    for step in 0.1, 0.01:  # rounded to this, each score may be off by half of it
+        rows = np.flatnonzero(improbable & within & (astray <= min(0.9, step * scores.shape[1] / 2 + 1e-6)))
+        improbable[rows] = (np.abs(scores[rows] / step - np.round(scores[rows] / step)) > 1e-3).any(1)
+    return improbable
 
 
 def summary(

@@ -64,6 +64,9 @@ class Backbone:
         check_count("--batch-size", self.batch_size, 1)
         self._sessions: dict[bool, Session] = {}
 
+    def taking(self, input_spec: InputSpec) -> "Backbone":
+        return Backbone(self.model, input_spec, self._device, self.batch_size)
+
     @functools.cached_property
     def _digest(self) -> str:
         return digest(self.model)

@@ -107,7 +107,10 @@ def test_percent_signs_and_columns_that_are_no_class_change_nothing():
 
 def test_scores_that_may_not_be_what_they_seem_are_named(cli):
     cli("wrap", "--data", scores_csv("bare.csv", lambda p: str(100 * p)), fails="sum to 100")
-    assert "is labelled age" in cli("wrap", "--data", scores_csv("logs.csv", lambda p: str(9 * p), age=LABELS)).stderr
+    assert (
+        "ignoring the columns age"
+        in cli("wrap", "--data", scores_csv("logs.csv", lambda p: str(9 * p), age=LABELS)).stderr
+    )
 
 
 def test_a_file_for_probabilities_calls_logits_invalid():

@@ -1,6 +1,6 @@
 """CSV files as spreadsheets save them: image paths with labels, or scores with labels."""
 
-import itertools
+import functools
 import os
 import re
 import unicodedata
@@ -15,10 +15,10 @@ import numpy as np
 from calwrap.data.images import SUFFIXES as IMAGE_SUFFIXES
 from calwrap.data.readers.csv_files import Table, read_table, read_table_above, word_of
 from calwrap.data.readers.folders import SPLIT_NAMES, class_name
+from calwrap.data.readers.score_columns import mentions, score_columns
 from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
 from calwrap.data.sources import ArraySource, FileSource, Source
-from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.notices import warn
 
@@ -27,6 +27,7 @@ NUMBER = r"[-−+]?[\d.,]+([eE][-+]?\d+)?%?"
 LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
 PATH_WORDS = ("path", "filepath", "filename", "file", "image", "imagepath")
 OTHER_WORDS = ("", "id", "index", "row", "unnamed0", "split")  # columns that are never scores
+NEVER_LABELS = ("split", "set", "subset", "partition", "fold", "id", "index", "date")
 TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no"], False)
 Reading = tuple[Rows, tuple[str, ...] | None, bool]  # the rows, their classes, and whether those name score columns
 
@@ -38,7 +39,14 @@ def read_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
         raise CalwrapError(f"{path} has no header with {wanted}. Start it with path,label or with label and scores.")
     label_columns: list[Any] = [table.named(name, "--label") for name in roles.label] or [table.find(LABEL_WORDS)]
     side = {option: table.named(name, option) for option, name in (("--id", roles.id), ("--by", roles.by)) if name}
-    read = _multi_label if len(label_columns) > 1 else _single_label
+    if label_columns == [None]:
+        raise CalwrapError(f'{path} has no "label" column, only {listing(table.header)}. Add one, or pass --label.')
+    table = _without_paths(table) if roles.scores else table
+    read = (
+        _multi_label
+        if len(label_columns) > 1
+        else functools.partial(_single_label, are_scores=roles.scores is not False)
+    )
     rows, classes, names_columns = read(table, label_columns, {*label_columns, *side.values()})
     ids, groups = (
         np.array([row[side[option]] for row in table.rows.values()]) if option in side else None
@@ -54,6 +62,7 @@ def read_unlabelled_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
     table = _labelled_table(path, roles) or read_table_above(path, _is_value)
     if table is None:
         raise CalwrapError(f"{path} needs a header, and under it image paths or numbers.")
+    table = _without_paths(table) if roles.scores else table
     passed_over = {word_of(name) for name in (*(roles.label or LABEL_WORDS), roles.id or "")}
     source = _source(table, {at for at, name in enumerate(table.header) if word_of(name) in passed_over})
     return Dataset(str(path), {WHOLE: Rows.unlabelled(source, len(table.rows))}, None)
@@ -73,12 +82,41 @@ def _labelled_table(path: Path, roles: Roles) -> Table | None:
     words = set(map(word_of, roles.label[:1] or LABEL_WORDS))
 
     def is_header(cells: list[str]) -> bool:
+        if (
+            len(cells) == 2
+            and word_of(cells[0]) in PATH_WORDS
+            and word_of(cells[1]) in NEVER_LABELS
+            and not roles.label
+        ):
+            return True
         return sum(map(bool, cells)) > 1 and not words.isdisjoint(map(word_of, cells))
 
     def implied(cells: list[str]) -> list[str] | None:
         return ["path", "label"] if len(cells) == 2 and all(cells) and _is_image(cells[0]) else None
 
     return read_table(path, is_header, None if roles.label else implied)
+
+
+def _without_paths(table: Table) -> Table:
+    """Beside scores, a file's name only says where they came from."""
+    header = [
+        "id" if word_of(name) in PATH_WORDS and not _holds_numbers(table, at) else name
+        for at, name in enumerate(table.header)
+    ]
+    return replace(table, header=header)
+
+
+def _holds_numbers(table: Table, at: int) -> bool:
+    return any(re.fullmatch(NUMBER, row[at]) for row in table.rows.values())
+
+
+def _path_column(table: Table) -> int | None:
+    at = table.find(PATH_WORDS)
+    return (
+        None
+        if at is None or (len(table.header) > 2 and all(re.fullmatch(NUMBER, row[at]) for row in table.rows.values()))
+        else at
+    )
 
 
 def _is_image(cell: str) -> bool:
@@ -91,20 +129,30 @@ def _is_value(cell: str) -> bool:
 
 def _source(table: Table, taken: Collection[int | None]) -> Source:
     """The images that the table lists, or else its numbers."""
-    if (path_at := table.find(PATH_WORDS)) is not None:
+    if (path_at := _path_column(table)) is not None:
         return FileSource([_located(table.path, line, text) for line, text in table.column(path_at).items()])
     numbers, headings = _numbers(table, taken)
     return ArraySource({"scores": numbers}, [f"line {line}" for line in table.rows], headings)
 
 
-def _single_label(table: Table, columns: Sequence[int | None], taken: Collection[int | None]) -> Reading:
+def _single_label(
+    table: Table, columns: Sequence[int | None], taken: Collection[int | None], are_scores: bool
+) -> Reading:
     assert columns[0] is not None
     # A spreadsheet or pandas may have turned the label 3 into 3.0.
     labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(columns[0]).values()]
     labels = _spelled_alike(table.path, labels)
-    if table.find(PATH_WORDS) is None:
-        return _scores(table, taken, labels)
+    if _path_column(table) is None:
+        if are_scores:
+            return _scores(table, taken, labels)
+        return _labelled(_source(table, taken), labels)
     classes = class_order(set(labels))
+    if "train" in {SPLIT_NAMES.get(name.lower()) for name in classes} and all(
+        name.lower() in SPLIT_NAMES for name in classes
+    ):
+        raise CalwrapError(
+            f'{table.path} has only {listing(classes)} for labels, and those are splits. Add a "label" column.'
+        )
     return Rows.of(_source(table, taken), _positions(labels, classes)), classes, False
 
 
@@ -184,51 +232,41 @@ def _numbers(table: Table, taken: Collection[int | None]) -> tuple[np.ndarray, l
     columns = [at for at, name in enumerate(table.header) if at not in taken and word_of(name) not in OTHER_WORDS]
     columns = [at for at in columns if any(re.search(r"\d", row[at]) for row in table.rows.values())]  # not remarks
     if not columns:
-        raise CalwrapError(f'{table.path} needs a "path" column, or columns of scores, beside its labels.')
+        raise CalwrapError(
+            f'{table.path} needs columns of numbers beside its labels or, for a model of images, a "path" column.'
+        )
     numbers = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
     return numbers, [class_name(table.header[at]) for at in columns]
 
 
 def _scores(table: Table, taken: Collection[int | None], labels: list[str]) -> Reading:
-    scores, headings = _numbers(table, taken)
-    width = len(headings)
-    scores, headings = _without_extras(table.path, scores, headings, labels)
-    source = ArraySource({"scores": scores}, [f"line {line}" for line in table.rows], headings)
-    bare = _without_stem(headings)
-    for names in (headings, bare) if width > 1 else ():
-        folded = {name.casefold() for name in names}
-        if len(folded) == len(names) and folded >= {label.casefold() for label in labels}:
-            in_order = names == list(map(str, range(len(names))))
-            if in_order or not all(map(str.isdecimal, names)) or set(names) == set(labels):
-                return (
-                    Rows.of(source, _positions(labels, tuple(names))),
-                    None if in_order else tuple(names),
-                    not in_order,
-                )
+    numbers, every = _numbers(table, taken)
+    found = score_columns(str(table.path), every, numbers, set(labels))
+    headings = [every[at] for at in found.positions]
+    if extras := [name for at, name in enumerate(every) if at not in found.positions]:
+        warn(f"{table.path}: ignoring the columns {listing(extras)}, which are not classes.")
+    source = ArraySource({"scores": numbers[:, found.positions]}, [f"line {line}" for line in table.rows], headings)
+    if found.classes:
+        return Rows.of(source, _positions(labels, found.classes)), found.classes, True
+    reading = _labelled(source, labels)
+    if reading[1] and len(headings) > 1:
+        named = {label for label in reading[1] if any(mentions(heading, label) for heading in headings)}
+        if named or len(reading[1]) > len(headings):
+            strays = [pair for pair in zip(table.rows, labels, strict=True) if pair[1] not in named]
+            if not strays:
+                raise CalwrapError(f"{table.path} names its classes in several ways: {listing(headings)}. Use one.")
+            line, label = strays[0]
+            raise CalwrapError(
+                f'{table.path}, line {line}: the label "{label}" is none of the columns {listing(headings)}.'
+            )
+    return reading
+
+
+def _labelled(source: Source, labels: list[str]) -> Reading:
     if all(re.fullmatch(r"-?\d{1,9}", label) for label in labels):
         return Rows.of(source, list(map(int, labels))), None, False
     classes = class_order(set(labels))
-    known = {name.casefold() for name in headings + bare}
-    strays = [pair for pair in zip(table.rows, labels, strict=True) if pair[1].casefold() not in known]
-    if width > 1 and strays and (len(classes) > width or len(strays) < len(labels)):
-        line, label = strays[0]
-        raise CalwrapError(
-            f'{table.path}, line {line}: the label "{label}" is none of the columns {listing(headings)}.'
-        )
     return Rows.of(source, _positions(labels, classes)), classes, False
-
-
-def _without_extras(
-    path: Path, scores: np.ndarray, headings: list[str], labels: list[str]
-) -> tuple[np.ndarray, list[str]]:
-    """Where the classes' own columns are probabilities, others such as "confidence" or "No." are not classes."""
-    known = {label.casefold() for label in labels}
-    own = np.array([name.casefold() in known for name in headings])
-    with np.errstate(all="ignore"):
-        if not 1 < own.sum() < len(own) or improbable_rows(scores[:, own]).any() or not improbable_rows(scores).any():
-            return scores, headings
-    warn(f"{path}: ignoring the columns {listing(np.array(headings)[~own])}, which are not classes.")
-    return scores[:, own], list(itertools.compress(headings, own))
 
 
 def _number(table: Table, line: int, at: int) -> float:
@@ -239,7 +277,7 @@ def _number(table: Table, line: int, at: int) -> float:
     except ValueError:
         raise CalwrapError(
             f'{table.path}, line {line}: "{text[:40]}" under "{table.header[at][:40]}" is not a number. Without a '
-            '"path" column, every column but the label and an id is read as a class\'s score.'
+            '"path" column, every column but the label and an id must hold numbers.'
         ) from None
 
 

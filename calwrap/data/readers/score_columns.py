@@ -1,0 +1,118 @@
+"""Which columns of a table are class scores, and which class each heading names."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calwrap.data.readers.csv_files import word_of
+from calwrap.metrics.row_scores import improbable_rows
+from calwrap.schema.errors import CalwrapError, listing
+
+EXTRA_WORDS = ("pred", "prediction", "predicted", "ypred", "fold", "confidence", "weight", "correct", "epoch", "no")
+Template = tuple[str, str]  # what stands before a class's name in a heading, and after it
+
+
+@dataclass(frozen=True)
+class ScoreColumns:
+    positions: list[int]  # among the headings, in the order of the classes
+    classes: tuple[str, ...] | None  # None where the headings only number the columns, or say nothing
+
+
+def score_columns(title: str, headings: Sequence[str], values: np.ndarray, labels: Collection[str]) -> ScoreColumns:
+    if len(headings) > 1 and (found := _named(title, headings, values, labels) or _numbered(title, headings)):
+        return found
+    kept = _without_extras(headings, values, [])
+    if len(kept) == 1:
+        return ScoreColumns(kept, _binary_classes(headings[kept[0]], labels))
+    return ScoreColumns(kept, None)
+
+
+def mentions(heading: str, label: str) -> bool:
+    return f" {_spaced(label)} " in f" {_spaced(heading)} "
+
+
+def _spaced(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", text)).strip().casefold()
+
+
+def _folded(text: str) -> str:
+    """Of the same length, so that a place in one is a place in the other."""
+    return "".join(" " if each == "_" else each.lower()[0] for each in text)
+
+
+def _filled(template: Template, headings: Sequence[str]) -> dict[int, str]:
+    """The headings that fit a template, and what each puts into it."""
+    before, after = template
+    return {
+        at: heading[len(before) : len(heading) - len(after)]
+        for at, heading in enumerate(headings)
+        if _folded(heading).startswith(before)
+        and _folded(heading).endswith(after)
+        and len(heading) > len(before + after)
+    }
+
+
+def _named(title: str, headings: Sequence[str], values: np.ndarray, labels: Collection[str]) -> ScoreColumns | None:
+    """Where one template, such as P(…) or …_prob, gives a heading for every label."""
+    spelled = {_folded(label): label for label in labels}
+    longest = max(spelled, key=len)
+    templates = {each.partition(longest)[::2] for each in map(_folded, headings) if longest in each}
+    fitting = [_filled(each, headings) for each in sorted(templates) if each != ("", "")]
+    if ("", "") in templates:
+        own = [at for at, heading in enumerate(headings) if _folded(heading) in spelled]
+        fitting.append({at: headings[at] for at in _without_extras(headings, values, own)})
+    fitting = [each for each in fitting if len(each) > 1 and set(map(_folded, each.values())) >= set(spelled)]
+    if not fitting:
+        return None
+    if len(fitting) > 1:
+        raise _two_sets(title, headings, fitting)
+    names = {at: spelled.get(_folded(name), name) for at, name in fitting[0].items()}
+    if len(set(map(_folded, names.values()))) < len(names):
+        raise CalwrapError(f"{title} has two columns for one class among {listing(headings)}. Remove one.")
+    if set(names.values()) == set(map(str, range(len(names)))):
+        return ScoreColumns(sorted(names, key=lambda at: int(names[at])), None)
+    return ScoreColumns(list(names), tuple(names.values()))
+
+
+def _numbered(title: str, headings: Sequence[str]) -> ScoreColumns | None:
+    """Where headings count up from 0 or 1, as logit_0, logit_1 do."""
+    families: dict[Template, dict[int, int]] = {}
+    for at, heading in enumerate(headings):
+        if parts := re.fullmatch(r"(\D*)(\d{1,9})(\D*)", _folded(heading)):
+            families.setdefault((parts[1], parts[3]), {})[at] = int(parts[2])
+    runs = [
+        each
+        for each in families.values()
+        if len(each) > 1 and sorted(each.values()) in (list(range(len(each))), list(range(1, len(each) + 1)))
+    ]
+    if len(runs) > 1:
+        raise _two_sets(title, headings, runs)
+    return ScoreColumns(sorted(runs[0], key=runs[0].__getitem__), None) if runs else None
+
+
+def _two_sets(title: str, headings: Sequence[str], sets: Sequence[Collection[int]]) -> CalwrapError:
+    first, second = (listing([headings[at] for at in each], 3) for each in sets[:2])
+    return CalwrapError(f"{title} has two sets of scores: {first}; and {second}. Remove one.")
+
+
+def _without_extras(headings: Sequence[str], values: np.ndarray, own: list[int]) -> list[int]:
+    """`own` are known to be classes. Another column is none if they are probabilities without it, if it has a name
+    such as "fold", or if it holds whole numbers that differ among scores that are not whole.
+    """
+    with np.errstate(all="ignore"):
+        if len(own) > 1 and not improbable_rows(values[:, own]).any() and improbable_rows(values).any():
+            return own
+        whole = (values == values.round()).all(0)
+        counts = whole & (np.ptp(values, axis=0) > 0) & (not whole.all()) & improbable_rows(values).any()
+    extra = [at not in own and (counts[at] or word_of(name) in EXTRA_WORDS) for at, name in enumerate(headings)]
+    return [at for at in range(len(headings)) if not extra[at] or all(extra)]
+
+
+def _binary_classes(heading: str, labels: Collection[str]) -> tuple[str, ...] | None:
+    """A lone score is that of the second class, so the class that its heading names goes second."""
+    named = sorted((label for label in labels if mentions(heading, label)), key=len)
+    if len(labels) != 2 or not named or (named[-1], min(labels)) == ("1", "0"):
+        return None
+    return next(label for label in labels if label != named[-1]), named[-1]
