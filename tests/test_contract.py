@@ -130,7 +130,7 @@ def test_a_stored_file_of_format_2_runs_evaluates_and_rewraps(name):
     out = calwrap.Predictor(file).predict(np.load(data)["logits"][:6])
     for output, promised in json.loads((folder / "expected.json").read_text())[name].items():
         np.testing.assert_allclose(out[output], promised, atol=1e-5, err_msg=output)
-    result = calwrap.evaluate(file, data=data)
+    result = calwrap.evaluate(file, data=data, split="all")
     assert result["model"]["format"] == 2 and result["sets"]["T0"]["n"] == len(np.load(data)["labels"])
     assert calwrap.wrap(file, data=data, out="again.onnx")["model"]["classes"] == result["model"]["classes"]
     if name != "labels":

@@ -37,8 +37,8 @@ def stand_ins(tmp_path, exported):
     np.savez("logits.npz", **dict(zip(["logits", "labels"], miscalibrated(5000), strict=True)))
     np.savez("tags.npz", **dict(zip(["logits", "labels"], several_labels(800), strict=True)))
     for seed, name in enumerate(["payments.csv", "later.csv"]):
-        logits, labels = population("rare", 6000, seed)
-        rows = zip(*logits.T, np.array(["normal", "fraud"])[labels], ["north", "south"] * 3000, strict=True)
+        logits, labels = population("rare", 10_000, seed)
+        rows = zip(*logits.T, np.array(["normal", "fraud"])[labels], ["north", "south"] * 5000, strict=True)
         Path(name).write_text("normal,fraud,label,region\n" + "\n".join(",".join(map(str, row)) for row in rows))
 
 

@@ -14,7 +14,7 @@ from calwrap.graph.edits import prune, rename
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import Manifest, check_columns, check_label_kind
+from calwrap.schema.manifest import Manifest, check_label_kind
 from calwrap.system.notices import note
 
 
@@ -27,7 +27,6 @@ def from_calwrap_file(
         check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
         if manifest.input.kind == "scores":
             check_scores(dataset.title, dataset.any_rows(), manifest.source.get("scores"))
-        check_columns(dataset.title, dataset.any_rows().source.headings, manifest.data.columns)
     endings.expose(file.backbone, [names.LOGITS])
     prune(file.backbone.graph)
     input_spec = manifest.input

@@ -11,6 +11,7 @@ from calwrap.adapters.onnx_models import from_graph
 from calwrap.adapters.saved_scores import from_scores
 from calwrap.adapters.score_kinds import SCORE_KINDS
 from calwrap.api.calls import public
+from calwrap.data.by_name import as_features
 from calwrap.data.classes import Classes, read_classes
 from calwrap.data.loading import as_remembered, load
 from calwrap.fitting.advice import warn_of_lost_options
@@ -95,6 +96,11 @@ def wrap(
     of_scores = earlier.manifest.input.kind == "scores" if earlier else graph is None
     dataset = load(data, download, replace(options.roles, scores=of_scores))
     if earlier:
+        splits = {
+            name: as_features(dataset.title, rows, earlier.manifest.data.columns)
+            for name, rows in dataset.splits.items()
+        }
+        dataset = replace(dataset, splits=splits)
         uncalibrated = from_calwrap_file(earlier, dataset, images, named)
     elif graph:
         source = Source(kind="onnx", sha256=sha256(origin))

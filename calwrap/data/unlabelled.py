@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from calwrap.data.by_name import as_features, as_scores
 from calwrap.data.classes import in_class_order
 from calwrap.data.loading import is_named, load
 from calwrap.data.readers import arrays, objects, tables
@@ -15,7 +16,6 @@ from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.scores import check_scores
 from calwrap.data.sources import FileSource
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import check_columns
 
 
 def load_unlabelled(data: object, allow_download: bool = False, roles: Roles = NO_ROLES) -> Dataset:
@@ -51,8 +51,7 @@ def rows_for(
     dataset = load_unlabelled(data, allow_download, replace(roles, scores=score_kind is not None))
     rows = dataset.split(WHOLE)
     if score_kind is None:
-        check_columns(dataset.title, rows.source.headings, columns)
-        return rows
+        return as_features(dataset.title, rows, columns)
+    rows = in_class_order(dataset, rows, classes) if dataset.names_columns else as_scores(dataset.title, rows, classes)
     check_scores(dataset.title, rows, score_kind)
-    headings = dataset.classes if dataset.names_columns else tables.classes_named(rows.source.headings, classes)
-    return in_class_order(replace(dataset, classes=headings), rows, classes) if headings else rows
+    return rows

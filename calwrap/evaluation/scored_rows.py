@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from calwrap.data import provenance
+from calwrap.data.by_name import as_features
 from calwrap.data.classes import matched
 from calwrap.data.loading import as_remembered, load
 from calwrap.data.roles import Roles
@@ -12,7 +13,7 @@ from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import check_columns, check_label_kind
+from calwrap.schema.manifest import check_label_kind
 from calwrap.system.notices import warn
 
 MOST_GROUPS = 200
@@ -45,7 +46,7 @@ def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, dow
     rows = matched(dataset, dataset.split(name), manifest.classes)
     if manifest.input.kind == "scores":
         check_scores(dataset.title, rows, manifest.source.get("scores"))
-    check_columns(dataset.title, rows.source.headings, record.columns)
+    rows = as_features(dataset.title, rows, record.columns)
     if roles.by and rows.groups is not None and (count := len(set(rows.groups))) > MOST_GROUPS:
         raise CalwrapError(
             f'--by "{roles.by}" has {count:,} values, over the limit of {MOST_GROUPS}. Choose a coarser column.'

@@ -7,6 +7,7 @@ import numpy as np
 
 from calwrap.data.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
 from calwrap.data.readers.folders import image_files
+from calwrap.data.readers.tables import SUFFIXES as TABLE_SUFFIXES
 from calwrap.graph.names import DECISION, LABELS, REASONS, UNSURE
 from calwrap.runtime.predictor import Predictor
 from calwrap.schema.errors import CalwrapError
@@ -48,8 +49,9 @@ def csv_columns(manifest: ManifestJson) -> list[str]:
 def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[Prediction]:
     """A record for each file, and for each image in each folder. One that cannot be read has an `error`."""
     found, images = [], []
+    suffixes = (*ARRAY_SUFFIXES, *(() if predictor.manifest["input"]["preprocessing"] else TABLE_SUFFIXES))
     for path in paths:
-        if path.suffix.lower() in ARRAY_SUFFIXES:
+        if path.suffix.lower() in suffixes:
             answers = records(predictor.predict(path), predictor.classes)
             found += [Prediction(path=f"{path}[{row}]") | record for row, record in enumerate(answers)]
         elif files := image_files(path) if path.is_dir() else [path]:

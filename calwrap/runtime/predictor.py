@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from calwrap.data.by_name import as_features, as_scores
 from calwrap.data.images import ImageLike
-from calwrap.data.readers import arrays
-from calwrap.data.readers.objects import as_array
+from calwrap.data.readers import arrays, tables
+from calwrap.data.readers.frames import is_frame
+from calwrap.data.readers.objects import as_array, from_object
+from calwrap.data.roles import Roles
 from calwrap.data.rows import WHOLE
 from calwrap.runtime.loaded import Arrays, LoadedModel
 from calwrap.runtime.ports import array_feeds
@@ -19,6 +22,7 @@ from calwrap.runtime.sessions import stacked
 from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.results import ManifestJson, manifest_json
 from calwrap.system.files import PathLike, existing_file
+from calwrap.system.notices import warn
 
 DEFAULT_BATCH = 64
 THREADED_SIDE, DECODED_AHEAD = 96, 8  # a smaller model's images decode sooner than a thread could take them
@@ -53,7 +57,8 @@ class Predictor:
 
         Images are paths, encoded bytes, Pillow images or uint8 arrays, of any sizes. An array is one image
         if it is [H, W] or [H, W, 1, 3 or 4], and a batch otherwise. A file that keeps its model's own inputs
-        takes a dict of arrays by input name, one array if it has one input, or the path of an .npz or .h5.
+        takes a dict of arrays by input name, one array if it has one input, or the path of an .npz or .h5. One
+        that takes a matrix of numbers also takes a DataFrame or a CSV, whose columns are matched by name.
         """
         columns = self._columns(images)
         batches = self._image_batches(_listed(images)) if columns is None else self._array_batches(columns)
@@ -63,6 +68,8 @@ class Predictor:
         """The named arrays, or None if this is images."""
         if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in arrays.SUFFIXES:
             return arrays.read_columns(existing_file(given))
+        if self._model.manifest.input.kind in ("own", "scores") and (is_frame(given) or _is_csv(given)):
+            return self._table_columns(given)
         if isinstance(given, Mapping):
             return {name: as_array(column) for name, column in given.items()}
         kind, name = self._model.manifest.input.kind, self._model.inputs[0].name
@@ -73,6 +80,23 @@ class Predictor:
             isinstance(each, os.PathLike | bytes | Image.Image) for each in (given, first)
         )
         return {name: as_array(given)} if kind in ("own", "scores") and not encoded else None
+
+    def _table_columns(self, given: Any) -> Mapping[str, Any]:
+        manifest = self._model.manifest
+        roles = Roles(
+            tuple(manifest.data.label_columns), manifest.data.id_column, scores=manifest.input.kind == "scores"
+        )
+        table = (
+            from_object(given, labelled=False)
+            if is_frame(given)
+            else tables.read_unlabelled_csv(existing_file(given), roles)
+        )
+        rows = table.split(WHOLE)
+        if roles.scores:
+            return as_scores(table.title, rows, manifest.classes).source.columns
+        if rows.source.headings and not manifest.data.columns:
+            warn("The file was made from arrays, so it knows no column names and takes these by position.")
+        return as_features(table.title, rows, manifest.data.columns).source.columns
 
     def _array_batches(self, columns: Mapping[str, Any]) -> Iterator[list[Arrays]]:
         rows = arrays.from_columns("The input", columns, labelled=False).split(WHOLE)
@@ -95,6 +119,10 @@ class Predictor:
                 yield batch
                 batch, held = [], 0
         yield batch
+
+
+def _is_csv(given: Any) -> bool:
+    return isinstance(given, os.PathLike | str) and Path(given).suffix.lower() in tables.SUFFIXES
 
 
 def _listed(images: Any) -> list[ImageLike]:

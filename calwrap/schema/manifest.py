@@ -3,14 +3,14 @@
 Keys may be added without a new format number, so one that a later version wrote is passed over.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NotRequired, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from calwrap.schema.errors import CalwrapError, cause, check_format, listing
+from calwrap.schema.errors import CalwrapError, cause, check_format
 from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 
@@ -127,7 +127,7 @@ class DataRecord:
     pixel_mean: list[float] | None = None  # of the images, for `--ood gaussian`
     pixel_std: list[float] | None = None
     training_sketch: Sketch = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
-    columns: list[str] = field(default_factory=list)  # the headings of a CSV of features
+    columns: list[str] = field(default_factory=list)  # the headings of a table of features
     class_mix: list[Share] | None = None  # each class's share of the rows
     label_columns: list[str] = field(default_factory=list)  # as --label named them
     id_column: str | None = None
@@ -191,14 +191,6 @@ def decoded(text: str, kind: type[Stored], what: object) -> Stored:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise CalwrapError(f"{what} has a damaged manifest ({cause(error)}). Export it again.") from error
-
-
-def check_columns(title: str, headings: Sequence[str], expected: Sequence[str]) -> None:
-    """A model takes features by position, so another order would go wrong unnoticed."""
-    if expected and headings and [name.casefold() for name in expected] != [name.casefold() for name in headings]:
-        raise CalwrapError(
-            f"{title} has the columns {listing(headings)}, but the file takes, in order: {listing(expected)}."
-        )
 
 
 def check_label_kind(title: str, multi_label: bool, manifest: Manifest) -> None:

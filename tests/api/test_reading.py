@@ -1,5 +1,7 @@
 """Inputs that could be misread: each gives the right file, or none."""
 
+import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,6 +87,7 @@ def test_labels_may_be_minus_one_and_one():
     data, accuracy = {"logits": ODDS[:, None], "labels": 2 * SECOND - 1}, pytest.approx(((ODDS > 0) == SECOND).mean())
     assert wrapped(data) == (["-1", "1"], accuracy)
     assert wrapped(data, classes="ham,spam") == (["ham", "spam"], accuracy)
+    assert wrapped(write({"logit_1": ODDS, "label": data["labels"]})) == (["-1", "1"], accuracy)
 
 
 def test_another_class_order_stops_the_file_and_is_named(cli):
@@ -165,3 +168,41 @@ def test_a_processor_is_matched_or_refused(kind):
             check_own_preprocessing(*arguments)
     else:
         check_own_preprocessing(*arguments)
+
+
+class Frame(dict):
+    """As much of a DataFrame as calwrap uses."""
+
+    columns, to_numpy = property(list), None
+
+    def __len__(self):
+        return len(LABELS)
+
+
+@pytest.mark.parametrize("table", [write, Frame])
+def test_columns_match_by_name(cli, table):
+    model = saved([helper.make_node("MatMul", ["x", "w"], ["y"])], ["N", 3], {"w": np.eye(3)})
+    columns = dict(zip(["age", "net pay", "hours"], LOGITS.T, strict=True))
+    calwrap.wrap(model, data=(Frame(columns), LABELS), out="m.onnx")
+    moved = {"Hours": LOGITS[:, 2] + 1, "extra": ODDS, "age": LOGITS[:, 0] + 1, "net_pay": LOGITS[:, 1] + 1}
+    np.testing.assert_allclose(calwrap.Predictor("m.onnx").predict(table(moved))["logits"], LOGITS + 1, atol=1e-5)
+    labelled = write(moved | {"label": LABELS}) if table is write else (Frame(moved), LABELS)
+    assert calwrap.evaluate("m.onnx", data=labelled)["sets"]["T0"]["raw"]["accuracy"] == pytest.approx(ACCURACY)
+    assert wrapped(labelled, shutil.copy("m.onnx", "earlier.onnx"))[1] == pytest.approx(ACCURACY)
+    cli("predict", "m.onnx", write({"age": ODDS, "hours": ODDS}), fails='"net pay"')
+
+
+def test_unlabelled_scores_match_by_heading(cli):
+    scores = {f"P({name})": column for name, column in zip(FRUIT, LOGITS.T, strict=True)}
+    wrapped(write(scores | {"label": FRUIT[LABELS]}))
+    found = json.loads(cli("predict", "m.onnx", write(dict(reversed(scores.items()))), "--json").stdout)
+    assert [each["class"] for each in found["predictions"]] == FRUIT[LOGITS.argmax(1)].tolist()
+
+
+def test_a_missing_feature_reaches_the_model_as_nan():
+    nodes = [helper.make_node("IsNaN", ["x"], ["gap"]), helper.make_node("Where", ["gap", "fill", "x"], ["y"])]
+    cells = LOGITS.astype(str)
+    cells[:3, 0] = "", "NA", "n/a"
+    data = write(dict(zip("abc", cells.T, strict=True)) | {"label": LABELS})
+    wrapped(data, saved(nodes, ["N", 3], {"fill": -7}))
+    assert calwrap.Predictor("m.onnx").predict(data)["logits"][:4, 0] == pytest.approx([-7, -7, -7, LOGITS[3, 0]])

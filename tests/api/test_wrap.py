@@ -223,13 +223,13 @@ def test_a_test_split_cut_from_a_wrapped_models_training_folder_is_warned_of():
         calwrap.evaluate(OUT, data="set")
 
 
-def test_a_table_model_refuses_columns_or_classes_in_another_order(cli):
+def test_a_table_model_refuses_other_columns_or_classes_in_another_order(cli):
     features, labels = miscalibrated(600, 3)
     names = np.array(["low", "mid", "high"])[labels]
     onnx.save(to_onnx(LogisticRegression().fit(features, names), features[:1]), "m.onnx")
-    for name, header, rows in ("val.csv", "x,y,z", slice(300)), ("swapped.csv", "y,x,z", slice(300, None)):
+    for name, header, rows in ("val.csv", "x,y,z", slice(300)), ("other.csv", "w,x,z", slice(300, None)):
         np.savetxt(name, np.c_[features, names][rows], "%s", ",", header=f"{header},label", comments="")
     cli("wrap", "m.onnx", "--data", "val.csv", "--classes", "low,mid,high", fails="in the order high, low, mid")
     cli("wrap", "m.onnx", "--data", "val.csv")
     for command in "evaluate", "wrap":
-        cli(command, OUT, "--data", "swapped.csv", fails="takes, in order: x, y, z")
+        cli(command, OUT, "--data", "other.csv", fails='called "y". The file takes: x, y, z')

@@ -51,6 +51,7 @@ def test_without_a_cost_of_abstaining_coverage_applies_to_the_decisions_probabil
         ",normal,sick,abstain\nnormal,0,1.5,1\nsick,20,0,2",
         "Costs of a mistake\n\nTruth;ABSTAIN;Sick;Normal\r\n\r\nSick ; 2;0;20\r\nNORMAL;1;1,5;0\r\n;;;\r\n",
         "\ufeff\ttrue\tnormal\tsick\tabstain\t\n\tnormal\t$0\t$1.50\t$1\t\n\tsick\t2e1\t0\t2\t",
+        "sick,abstain,true,normal,Remarks\n1.5,1,normal,0,cheap\n0,2,sick,20,",
     ],
 )
 def test_cost_tables_as_people_save_them(text):

@@ -67,9 +67,12 @@ def _csv_cells(path: str | os.PathLike[str], classes: Sequence[str]) -> Cells:
             f"{path} has no header that names the decisions. Start it with true,{','.join(classes[:3])}"
             f"{',…' * (len(classes) > 3)} and give each true class a row."
         )
-    first, *columns = (
-        at for at, name in enumerate(table.header) if name or any(row[at] for row in table.rows.values())
-    )
+    filled = [at for at, name in enumerate(table.header) if name or any(row[at] for row in table.rows.values())]
+    others = [at for at in filled if class_name(table.header[at]).casefold() not in known]
+    naming = [at for at in others if all(class_name(row[at]).casefold() in known for row in table.rows.values())]
+    first = (naming or filled)[0]
+    remarks = [at for at in others if not any(re.search(r"\d", row[at]) for row in table.rows.values())]
+    columns = [at for at in filled if at != first and at not in remarks]
     return [(row[first], [(table.header[at], row[at]) for at in columns]) for row in table.rows.values()]
 
 

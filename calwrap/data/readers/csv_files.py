@@ -21,6 +21,7 @@ class Table:
     header: list[str]
     rows: dict[int, list[str]]  # by line number
     decimal_comma: bool
+    missing: tuple[str, ...] = ()  # the cells that stand for a missing number
 
     def find(self, words: tuple[str, ...]) -> int | None:
         own = list(map(word_of, self.header))

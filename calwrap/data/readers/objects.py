@@ -13,6 +13,7 @@ from PIL import Image
 
 from calwrap.data.images import GREY_MODES, decode, to_pillow
 from calwrap.data.readers.arrays import from_columns
+from calwrap.data.readers.frames import frame_source, is_frame
 from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.sources import UNNAMED, FileSource
@@ -31,6 +32,14 @@ def as_array(value: Any) -> np.ndarray:
 
 def from_object(data: Any, labelled: bool = True, roles: Roles = NO_ROLES) -> Dataset:
     """Unless `labelled`, an array will do, and so will items that are inputs alone."""
+    if not labelled and is_frame(data):
+        return Dataset(TITLE, {WHOLE: Rows.unlabelled(frame_source(TITLE, data), len(data))}, None)
+    if isinstance(data, tuple | list) and len(data) == 2 and is_frame(data[0]):
+        source = frame_source(TITLE, data[0])
+        dataset = from_object((source.columns[UNNAMED], data[1]), labelled, roles)
+        return dataclasses.replace(dataset, splits={WHOLE: dataclasses.replace(dataset.split(WHOLE), source=source)})
+    if is_frame(data):
+        raise CalwrapError("Give a DataFrame with its labels beside it: data=(features, labels).")
     if not labelled and hasattr(data, "shape"):
         data = {UNNAMED: data}
     if isinstance(data, Mapping) or (

@@ -112,7 +112,9 @@ def _without_extras(headings: Sequence[str], values: np.ndarray, own: list[int])
 
 def _binary_classes(heading: str, labels: Collection[str]) -> tuple[str, ...] | None:
     """A lone score is that of the second class, so the class that its heading names goes second."""
-    named = sorted((label for label in labels if mentions(heading, label)), key=len)
-    if len(labels) != 2 or not named or (named[-1], min(labels)) == ("1", "0"):
+    named = sorted(
+        (label for label in labels if mentions(heading, label) and _folded(label) in _folded(heading)), key=len
+    )
+    if len(labels) != 2 or not named or (named[-1] == "1" and min(labels) in ("0", "-1")):
         return None
     return next(label for label in labels if label != named[-1]), named[-1]

@@ -28,6 +28,7 @@ LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
 PATH_WORDS = ("path", "filepath", "filename", "file", "image", "imagepath")
 OTHER_WORDS = ("", "id", "index", "row", "unnamed0", "split")  # columns that are never scores
 NEVER_LABELS = ("split", "set", "subset", "partition", "fold", "id", "index", "date")
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?")
 TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no"], False)
 Reading = tuple[Rows, tuple[str, ...] | None, bool]  # the rows, their classes, and whether those name score columns
 
@@ -41,7 +42,7 @@ def read_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
     side = {option: table.named(name, option) for option, name in (("--id", roles.id), ("--by", roles.by)) if name}
     if label_columns == [None]:
         raise CalwrapError(f'{path} has no "label" column, only {listing(table.header)}. Add one, or pass --label.')
-    table = _without_paths(table) if roles.scores else table
+    table = _for_model(table, roles)
     read = (
         _multi_label
         if len(label_columns) > 1
@@ -62,7 +63,7 @@ def read_unlabelled_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
     table = _labelled_table(path, roles) or read_table_above(path, _is_value)
     if table is None:
         raise CalwrapError(f"{path} needs a header, and under it image paths or numbers.")
-    table = _without_paths(table) if roles.scores else table
+    table = _for_model(table, roles)
     passed_over = {word_of(name) for name in (*(roles.label or LABEL_WORDS), roles.id or "")}
     source = _source(table, {at for at, name in enumerate(table.header) if word_of(name) in passed_over})
     return Dataset(str(path), {WHOLE: Rows.unlabelled(source, len(table.rows))}, None)
@@ -97,8 +98,10 @@ def _labelled_table(path: Path, roles: Roles) -> Table | None:
     return read_table(path, is_header, None if roles.label else implied)
 
 
-def _without_paths(table: Table) -> Table:
-    """Beside scores, a file's name only says where they came from."""
+def _for_model(table: Table, roles: Roles) -> Table:
+    """Features may be missing. Beside scores, a file's name only says where they came from."""
+    if not roles.scores:
+        return replace(table, missing=MISSING if roles.scores is False else ())
     header = [
         "id" if word_of(name) in PATH_WORDS and not _holds_numbers(table, at) else name
         for at, name in enumerate(table.header)
@@ -271,6 +274,8 @@ def _labelled(source: Source, labels: list[str]) -> Reading:
 
 def _number(table: Table, line: int, at: int) -> float:
     text = table.rows[line][at].replace("−", "-")
+    if text.casefold() in table.missing:
+        return np.nan
     try:
         value = float((text.replace(",", ".") if table.decimal_comma else text).removesuffix("%"))
         return value / 100 if text.endswith("%") else value
