@@ -1,5 +1,6 @@
 """Which columns of a table are class scores, and which class each heading names."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -118,3 +119,18 @@ def _binary_classes(heading: str, labels: Collection[str]) -> tuple[str, ...] | 
     if len(labels) != 2 or not named or (named[-1] == "1" and min(labels) in ("0", "-1")):
         return None
     return next(label for label in labels if label != named[-1]), named[-1]
+
+
+def classes_named(headings: Sequence[str], known: Sequence[str]) -> tuple[str, ...] | None:
+    """The classes that columns of scores are headed with, if they are these."""
+    wanted = sorted(name.casefold() for name in known)
+    backwards = [name[::-1] for name in headings]  # cat_score, dog_score
+    ends = [name[::-1] for name in without_stem(backwards)]
+    spellings = (list(headings), without_stem(headings), ends) if len(headings) > 1 else ()
+    return next((tuple(names) for names in spellings if sorted(name.casefold() for name in names) == wanted), None)
+
+
+def without_stem(headings: Sequence[str]) -> list[str]:
+    """p_cat, p_dog → cat, dog"""
+    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
+    return [name[stem.end() if stem else 0 :] for name in headings]

@@ -3,8 +3,6 @@
 import functools
 import os
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -14,8 +12,10 @@ import numpy as np
 
 from calwrap.data.images import SUFFIXES as IMAGE_SUFFIXES
 from calwrap.data.readers.csv_files import Table, read_table, read_table_above, word_of
+from calwrap.data.readers.csv_labels import label_positions, spelled_alike, truth
+from calwrap.data.readers.csv_numbers import MISSING, NUMBER, holds_numbers, read_numbers
 from calwrap.data.readers.folders import SPLIT_NAMES, class_name
-from calwrap.data.readers.score_columns import mentions, score_columns
+from calwrap.data.readers.score_columns import classes_named, mentions, score_columns, without_stem
 from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows, class_order
 from calwrap.data.sources import ArraySource, FileSource, Source
@@ -23,13 +23,9 @@ from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.notices import warn
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-NUMBER = r"[-−+]?[\d.,]+([eE][-+]?\d+)?%?"
 LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
 PATH_WORDS = ("path", "filepath", "filename", "file", "image", "imagepath")
-OTHER_WORDS = ("", "id", "index", "row", "unnamed0", "split")  # columns that are never scores
 NEVER_LABELS = ("split", "set", "subset", "partition", "fold", "id", "index", "date")
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?")
-TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no"], False)
 Reading = tuple[Rows, tuple[str, ...] | None, bool]  # the rows, their classes, and whether those name score columns
 
 
@@ -103,14 +99,10 @@ def _for_model(table: Table, roles: Roles) -> Table:
     if not roles.scores:
         return replace(table, missing=MISSING if roles.scores is False else ())
     header = [
-        "id" if word_of(name) in PATH_WORDS and not _holds_numbers(table, at) else name
+        "id" if word_of(name) in PATH_WORDS and not holds_numbers(table, at) else name
         for at, name in enumerate(table.header)
     ]
     return replace(table, header=header)
-
-
-def _holds_numbers(table: Table, at: int) -> bool:
-    return any(re.fullmatch(NUMBER, row[at]) for row in table.rows.values())
 
 
 def _path_column(table: Table) -> int | None:
@@ -134,7 +126,7 @@ def _source(table: Table, taken: Collection[int | None]) -> Source:
     """The images that the table lists, or else its numbers."""
     if (path_at := _path_column(table)) is not None:
         return FileSource([_located(table.path, line, text) for line, text in table.column(path_at).items()])
-    numbers, headings = _numbers(table, taken)
+    numbers, headings = read_numbers(table, taken)
     return ArraySource({"scores": numbers}, [f"line {line}" for line in table.rows], headings)
 
 
@@ -144,7 +136,7 @@ def _single_label(
     assert columns[0] is not None
     # A spreadsheet or pandas may have turned the label 3 into 3.0.
     labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(columns[0]).values()]
-    labels = _spelled_alike(table.path, labels)
+    labels = spelled_alike(table.path, labels)
     if _path_column(table) is None:
         if are_scores:
             return _scores(table, taken, labels)
@@ -156,16 +148,16 @@ def _single_label(
         raise CalwrapError(
             f'{table.path} has only {listing(classes)} for labels, and those are splits. Add a "label" column.'
         )
-    return Rows.of(_source(table, taken), _positions(labels, classes)), classes, False
+    return Rows.of(_source(table, taken), label_positions(labels, classes)), classes, False
 
 
 def _multi_label(table: Table, columns: Sequence[Any], taken: Collection[int | None]) -> Reading:
     """Columns of scores whose headings name the labels are put in the labels' order."""
     if len(set(columns)) < len(columns):
         raise CalwrapError("--label names a column twice.")
-    labels = np.array([[_truth(table, line, at) for at in columns] for line in table.rows])
+    labels = np.array([[truth(table, line, at) for at in columns] for line in table.rows])
     classes, source = tuple(class_name(table.header[at]) for at in columns), _source(table, taken)
-    bare = _without_stem(classes) if len(set(map(word_of, _without_stem(classes))) - {""}) == len(classes) else classes
+    bare = without_stem(classes) if len(set(map(word_of, without_stem(classes))) - {""}) == len(classes) else classes
     for names in classes, bare:
         if named := classes_named(source.headings, names):
             order = np.argsort([[name.casefold() for name in names].index(each.casefold()) for each in named])
@@ -174,50 +166,6 @@ def _multi_label(table: Table, columns: Sequence[Any], taken: Collection[int | N
             )
             return Rows.of(scores, labels), classes, True
     return Rows.of(source, labels), classes, False
-
-
-def _truth(table: Table, line: int, at: int) -> bool:
-    text = table.rows[line][at]
-    if (word := re.sub(r"[.,]0+$", "", text.casefold())) not in TRUTHS:
-        raise CalwrapError(f'{table.path}, line {line}: "{text[:40]}" under "{table.header[at]}" is not 1 or 0.')
-    return TRUTHS[word]
-
-
-def classes_named(headings: Sequence[str], known: Sequence[str]) -> tuple[str, ...] | None:
-    """The classes that columns of scores are headed with, if they are these."""
-    wanted = sorted(name.casefold() for name in known)
-    backwards = [name[::-1] for name in headings]  # cat_score, dog_score
-    ends = [name[::-1] for name in _without_stem(backwards)]
-    spellings = (list(headings), _without_stem(headings), ends) if len(headings) > 1 else ()
-    return next((tuple(names) for names in spellings if sorted(name.casefold() for name in names) == wanted), None)
-
-
-def _without_stem(headings: Sequence[str]) -> list[str]:
-    """p_cat, p_dog → cat, dog"""
-    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
-    return [name[stem.end() if stem else 0 :] for name in headings]
-
-
-def _spelled_alike(path: Path, labels: list[str]) -> list[str]:
-    """Each label in its commonest letter case. Single letters are never merged: "a" and "A" may be two classes."""
-    counts, usual = Counter(labels), dict[str, str]()
-    for name in sorted(counts, key=lambda each: (counts[each], each), reverse=True):
-        first = usual.setdefault(_plain(name), name)
-        if name != first:
-            if len(name) == 1 or name.casefold() != first.casefold():
-                raise CalwrapError(f'{path} has the labels "{first}" and "{name}". Spell a class one way.')
-            warn(f'{path}: reading the label "{name}" as "{first}".')
-    spelled = {name: usual[_plain(name)] for name in counts}
-    return [spelled[name] for name in labels]
-
-
-def _plain(label: str) -> str:
-    return unicodedata.normalize("NFKC", label).casefold().rstrip(".\0")
-
-
-def _positions(labels: list[str], classes: tuple[str, ...]) -> list[int]:
-    positions = {name.casefold(): k for k, name in enumerate(classes)}
-    return [positions[label.casefold()] for label in labels]
 
 
 def _located(table: Path, line: int, text: str) -> Path:
@@ -230,27 +178,15 @@ def _located(table: Path, line: int, text: str) -> Path:
     raise CalwrapError(f'{table}, line {line}: there is no file "{text[:200]}". Paths start from the CSV\'s folder.')
 
 
-def _numbers(table: Table, taken: Collection[int | None]) -> tuple[np.ndarray, list[str]]:
-    """The columns of scores or features, and their headings."""
-    columns = [at for at, name in enumerate(table.header) if at not in taken and word_of(name) not in OTHER_WORDS]
-    columns = [at for at in columns if any(re.search(r"\d", row[at]) for row in table.rows.values())]  # not remarks
-    if not columns:
-        raise CalwrapError(
-            f'{table.path} needs columns of numbers beside its labels or, for a model of images, a "path" column.'
-        )
-    numbers = np.array([[_number(table, line, at) for at in columns] for line in table.rows])
-    return numbers, [class_name(table.header[at]) for at in columns]
-
-
 def _scores(table: Table, taken: Collection[int | None], labels: list[str]) -> Reading:
-    numbers, every = _numbers(table, taken)
+    numbers, every = read_numbers(table, taken)
     found = score_columns(str(table.path), every, numbers, set(labels))
     headings = [every[at] for at in found.positions]
     if extras := [name for at, name in enumerate(every) if at not in found.positions]:
         warn(f"{table.path}: ignoring the columns {listing(extras)}, which are not classes.")
     source = ArraySource({"scores": numbers[:, found.positions]}, [f"line {line}" for line in table.rows], headings)
     if found.classes:
-        return Rows.of(source, _positions(labels, found.classes)), found.classes, True
+        return Rows.of(source, label_positions(labels, found.classes)), found.classes, True
     reading = _labelled(source, labels)
     if reading[1] and len(headings) > 1:
         named = {label for label in reading[1] if any(mentions(heading, label) for heading in headings)}
@@ -269,21 +205,7 @@ def _labelled(source: Source, labels: list[str]) -> Reading:
     if all(re.fullmatch(r"-?\d{1,9}", label) for label in labels):
         return Rows.of(source, list(map(int, labels))), None, False
     classes = class_order(set(labels))
-    return Rows.of(source, _positions(labels, classes)), classes, False
-
-
-def _number(table: Table, line: int, at: int) -> float:
-    text = table.rows[line][at].replace("−", "-")
-    if text.casefold() in table.missing:
-        return np.nan
-    try:
-        value = float((text.replace(",", ".") if table.decimal_comma else text).removesuffix("%"))
-        return value / 100 if text.endswith("%") else value
-    except ValueError:
-        raise CalwrapError(
-            f'{table.path}, line {line}: "{text[:40]}" under "{table.header[at][:40]}" is not a number. Without a '
-            '"path" column, every column but the label and an id must hold numbers.'
-        ) from None
+    return Rows.of(source, label_positions(labels, classes)), classes, False
 
 
 def _splits(table: Table, rows: Rows) -> dict[str, Rows]:
