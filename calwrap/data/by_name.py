@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from calwrap.data.classes import positions_of
-from calwrap.data.readers.csv_files import word_of
+from calwrap.data.readers.csv_files import column_called
 from calwrap.data.readers.score_columns import score_columns
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
@@ -18,9 +18,8 @@ def as_features(title: str, rows: Rows, expected: Sequence[str]) -> Rows:
         return rows
 
     def position(name: str) -> int:
-        for key in str, word_of:
-            if len(found := [at for at, each in enumerate(headings) if key(each) == key(name)]) == 1:
-                return found[0]
+        if (at := column_called(name, headings)) is not None:
+            return at
         raise CalwrapError(
             f'{title} has not one column of numbers called "{name}". The file takes: {listing(expected)}.'
         )

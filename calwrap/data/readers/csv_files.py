@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,10 +31,9 @@ class Table:
         return None if word is None else own.index(word)
 
     def named(self, name: str, option: str) -> int:
-        """The column that an option names, in any letter case unless that is ambiguous."""
-        for matches in (lambda each: each == name), (lambda each: word_of(each) == word_of(name)):
-            if len(found := [at for at, each in enumerate(self.header) if matches(each)]) == 1:
-                return found[0]
+        """The column that an option names."""
+        if (at := column_called(name, self.header)) is not None:
+            return at
         raise CalwrapError(f'{self.path} has not one column "{name}" for {option}. It has: {listing(self.header)}.')
 
     def column(self, at: int) -> dict[int, str]:
@@ -55,6 +54,14 @@ def read_text(path: Path) -> str:
 
 def word_of(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
+
+
+def column_called(name: str, headings: Sequence[str]) -> int | None:
+    """By its exact heading or, unless that is ambiguous, in any letter case and punctuation."""
+    for key in str, word_of:
+        if len(found := [at for at, each in enumerate(headings) if key(each) == key(name)]) == 1:
+            return found[0]
+    return None
 
 
 def read_table(

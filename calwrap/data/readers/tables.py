@@ -1,6 +1,5 @@
 """CSV files as spreadsheets save them: image paths with labels, or scores with labels."""
 
-import functools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -39,12 +38,11 @@ def read_csv(path: Path, roles: Roles = NO_ROLES) -> Dataset:
     if label_columns == [None]:
         raise CalwrapError(f'{path} has no "label" column, only {listing(table.header)}. Add one, or pass --label.')
     table = _for_model(table, roles)
-    read = (
-        _multi_label
-        if len(label_columns) > 1
-        else functools.partial(_single_label, are_scores=roles.scores is not False)
-    )
-    rows, classes, names_columns = read(table, label_columns, {*label_columns, *side.values()})
+    taken = {*label_columns, *side.values()}
+    if len(label_columns) > 1:
+        rows, classes, names_columns = _multi_label(table, label_columns, taken)
+    else:
+        rows, classes, names_columns = _single_label(table, label_columns[0], taken, roles.scores is not False)
     ids, groups = (
         np.array([row[side[option]] for row in table.rows.values()]) if option in side else None
         for option in ("--id", "--by")
@@ -130,12 +128,9 @@ def _source(table: Table, taken: Collection[int | None]) -> Source:
     return ArraySource({"scores": numbers}, [f"line {line}" for line in table.rows], headings)
 
 
-def _single_label(
-    table: Table, columns: Sequence[int | None], taken: Collection[int | None], are_scores: bool
-) -> Reading:
-    assert columns[0] is not None
+def _single_label(table: Table, at: int, taken: Collection[int | None], are_scores: bool) -> Reading:
     # A spreadsheet or pandas may have turned the label 3 into 3.0.
-    labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(columns[0]).values()]
+    labels = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", class_name(text)) for text in table.column(at).values()]
     labels = spelled_alike(table.path, labels)
     if _path_column(table) is None:
         if are_scores:
