@@ -23,10 +23,10 @@ CALIBRATION = f"temperature correction shift coverage max-error delta novelty-ra
 CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id"
 FLAGS = {
     "train": f"plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
-    "export": f"data input out json {CALIBRATION}",
-    "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}",
+    "export": f"classes tokenizer data input out json {CALIBRATION}",
+    "wrap": f"tokenizer data classes size resize interpolation mean std source-output scores out json {CALIBRATION}",
     "evaluate": f"data split shift ood bins by label id report download json {COMPUTE}",
-    "predict": f"csv json {COMPUTE}",
+    "predict": f"id probabilities csv json {COMPUTE}",
     "serve": f"host port max-body-mb max-pixels max-batch max-queue {COMPUTE}",
     "study": f"out plugin epochs shard download json {COMPUTE}",
     "inspect": "triton json",

@@ -7,6 +7,7 @@ from calwrap.data.classes import counted
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Dataset
 from calwrap.data.scores import check_scores
+from calwrap.data.texts import TextSource
 from calwrap.fitting.adapting import Calibration
 from calwrap.fitting.baseline import Baseline
 from calwrap.graph import endings, names
@@ -33,6 +34,8 @@ def from_calwrap_file(
     if preprocessing := images.for_graph(file.backbone.graph):
         input_spec = replace(input_spec, kind="image", preprocessing=preprocessing)
         rename(file.backbone.graph, {names.IMAGE: f"source/{names.IMAGE}"})
+    if dataset and isinstance(source := dataset.any_rows().source, TextSource):
+        input_spec = replace(input_spec, most_tokens=source.tokenizer.most_tokens)
     classes = counted(classes or manifest.classes, len(manifest.classes))
     return UncalibratedModel(file.backbone, input_spec, classes, manifest.source, file.history)
 

@@ -1,5 +1,6 @@
 """Any torch module as a bare graph. The module is left exactly as it was found."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,16 +13,21 @@ from torch import nn
 from calwrap.adapters.conventions import check_own_preprocessing, own_classes, own_preprocessing
 from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.onnx_models import from_graph
+from calwrap.adapters.tokenizer_files import find_tokenizer, pretrained_tokenizer
 from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace
 from calwrap.data.images import fit, normalised
+from calwrap.data.intake import Intake
+from calwrap.data.readers.table_formats import is_table
 from calwrap.data.rows import Dataset, Rows
-from calwrap.data.sources import read_rows
+from calwrap.data.sources import UNNAMED, read_rows
+from calwrap.data.texts import TextSource
 from calwrap.graph import names
 from calwrap.graph.edits import rename
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.schema.manifest import InputKind, Source
+from calwrap.schema.manifest import TOKENIZER_KEY, InputKind, Source
+from calwrap.schema.port import Port
 
 
 class Scorer(nn.Module):
@@ -53,6 +59,32 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             each.training = training
 
 
+def module_inputs(
+    module: nn.Module, images: ImageOptions, tokenizer: Any, data: object
+) -> tuple[Intake | None, dict[str, str]]:
+    """How a module would take a table, and the metadata that says so in its file."""
+    has_text = is_table(data) or (isinstance(data, tuple | list) and len(data) == 2 and _is_text(data[0]))
+    if tokenizer is None and getattr(module, "main_input_name", None) == "input_ids" and has_text:
+        tokenizer = pretrained_tokenizer(str(module.name_or_path))
+    if tokenizer is None:
+        of_images = images.given() or any(isinstance(each, nn.Conv2d) for each in module.modules())
+        return None if of_images else Intake((Port(UNNAMED, np.dtype(np.float32), [None, None]),)), {}
+    found, accepted = find_tokenizer(tokenizer), inspect.signature(module.forward).parameters
+    config = getattr(module, "config", None)
+    positions = getattr(config, "max_position_embeddings", None) or found.most_tokens
+    if found.most_tokens > positions:
+        found = replace(found, most_tokens=positions - 2 * ("roberta" in getattr(config, "model_type", "")))
+    wanted = ["input_ids", *["attention_mask"] * ("attention_mask" in accepted)]
+    metadata = {TOKENIZER_KEY: found.definition()}
+    return Intake.of([Port(name, np.dtype(np.int64), [None, None]) for name in wanted], metadata), metadata
+
+
+def _is_text(inputs: Any) -> bool:
+    return is_table(inputs) or (
+        np.iterable(inputs) and isinstance(next(iter(inputs), None), str) and not isinstance(inputs, Mapping)
+    )
+
+
 def from_module(
     module: nn.Module,
     dataset: Dataset,
@@ -80,6 +112,9 @@ def from_module(
             raise CalwrapError(f"The module fails on this data: {cause(error)}.") from error
         graph = trace(scorer, dict(zip(feeds, inputs, strict=True)))
     check_parity(expected, next(iter(Session(graph.SerializeToString()).run(feeds).values())), scorer.dtype)
+    several = getattr(getattr(module, "config", None), "problem_type", None) == "multi_label_classification"
+    if several and not rows.multi_label:
+        raise CalwrapError("The model gives several labels for a row. Name a column for each with --label.")
     source = Source(kind="module", module=type(module).__name__)
     uncalibrated = from_graph(graph, dataset, images, classes or own_classes(module), None, scores, source)
     if kind == "image" or not uncalibrated.input_spec.preprocessing:
@@ -89,6 +124,8 @@ def from_module(
 
 
 def _examples(module: nn.Module, rows: Rows, images: ImageOptions) -> dict[str, np.ndarray]:
+    if isinstance(rows.source, TextSource):
+        return {name: each for name, each in rows.source.feeds(rows.index).items() if each.ndim == 2}
     if not rows.source.has_images:
         arrays = {name: read_rows(column, rows.index) for name, column in rows.source.columns.items()}
         arrays = {name: np.array(each, np.float32 if each.dtype.kind == "f" else None) for name, each in arrays.items()}

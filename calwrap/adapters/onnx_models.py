@@ -8,21 +8,25 @@ import numpy as np
 import onnx
 from scipy.special import expit
 
+from calwrap.adapters.encoders import categories_metadata
 from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.own_classes import check_own_labels, classes_in_metadata
 from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output, read_output
+from calwrap.adapters.tokenizer_files import FoundTokenizer
 from calwrap.data.classes import model_classes
 from calwrap.data.rows import Dataset, Rows
+from calwrap.data.texts import LENGTHS, TextSource, role_of
 from calwrap.graph import endings, names
 from calwrap.graph.assembly import free_names
-from calwrap.graph.builder import dimensions
+from calwrap.graph.builder import dimensions, ports_of
 from calwrap.graph.edits import all_graphs, prune, scrub
 from calwrap.graph.model_file import metadata
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.graph.upgrade import drop_weight_inputs, relax_batch, upgraded
+from calwrap.runtime.by_length import run_by_length
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.schema.manifest import InputSpec, Source
+from calwrap.schema.manifest import TOKENIZER_KEY, InputSpec, Source
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.scoring.backbone import Backbone
 from calwrap.system.notices import note
@@ -81,7 +85,8 @@ def _adapt(
         relax_batch(model)
     listed = endings.class_labels(model.graph)
     sample = rows.sample(LABEL_ROWS if listed and preprocessing is None else SAMPLE_ROWS)
-    input_spec = InputSpec("image" if preprocessing else "own", preprocessing, row_by_row=True)
+    most_tokens = rows.source.tokenizer.most_tokens if isinstance(rows.source, TextSource) else None
+    input_spec = InputSpec("image" if preprocessing else "own", preprocessing, True, most_tokens)
     feeds = Backbone(model, input_spec, "cpu", None).graph_feeds(sample)
     results = _run_alone(model, list(plain.values()), feeds, batch)
     values = {name: as_matrix(each, len(sample)) for name, each in results.items()}
@@ -147,8 +152,17 @@ def _depends_on_batch(
 ) -> bool:
     if any(node.op_type in DYNAMIC_QUANTISATION for graph in all_graphs(model.graph) for node in graph.node):
         return True
+    if LENGTHS in feeds and not any(role_of(port) == "mask" for port in ports_of(model.graph)):
+        return True
     half = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in model.graph.initializer)
     try:
+        alone = run_by_length(session, feeds, 1)[names.LOGITS] if LENGTHS in feeds else alone  # with no padding
         return not _close(session.run(feeds)[names.LOGITS], alone, 5e-3 if half else 1e-4)
     except CalwrapError:  # a batch of 1 is written into a Reshape somewhere
         return True
+
+
+def input_metadata(graph: onnx.ModelProto, tokenizer: FoundTokenizer | None) -> dict[str, str]:
+    """What a file records so that it can be given text or a table."""
+    drop_weight_inputs(graph)
+    return {TOKENIZER_KEY: tokenizer.fitted_to(graph)} if tokenizer else categories_metadata(graph)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from calwrap.adapters.hugging_face import PREFIX, load_classifier
 from calwrap.adapters.image_options import ImageOptions, Numbers
 from calwrap.adapters.score_kinds import SCORE_KINDS
 from calwrap.api.calls import public
@@ -67,8 +68,9 @@ def export(
     mean: Numbers = None,
     std: Numbers = None,
     scores: str = "auto",
+    tokenizer: object = None,
 ) -> ExportResult:
-    """Write a checkpoint or a module as a calibrated ONNX file. Returns what `calwrap export --json` prints.
+    """Write a checkpoint, a module or "hf:NAME" as a calibrated ONNX file. Returns what `--json` prints.
 
     The keywords are the command's flags. A module needs `data`, and those from `classes` on, which are
     `wrap`'s, are for a module alone. With `distributed`, the ranks of a torchrun job share the work.
@@ -76,8 +78,14 @@ def export(
     options, images = CalibrationOptions.among(locals()), ImageOptions(size, resize, interpolation, mean, std)
     check_choice("--input", input, ("image", "tensor"))
     check_choice("scores", scores, SCORE_KINDS)
-    if isinstance(model, str | os.PathLike):
-        if classes is not None or images.given() or scores != "auto":
+    named = None if classes is None else read_classes(classes)
+    published = (
+        os.fspath(model).removeprefix(PREFIX)
+        if str(model).startswith(PREFIX) and isinstance(model, str | os.PathLike)
+        else None
+    )
+    if isinstance(model, str | os.PathLike) and published is None:
+        if named or images.given() or scores != "auto" or tokenizer is not None:
             raise CalwrapError("A checkpoint brings its own classes and preprocessing. Those options are for a module.")
         path = existing_file(model)
         return _export_checkpoint(
@@ -89,19 +97,19 @@ def export(
         )
     import torch
 
-    from calwrap.adapters.modules import from_module
+    from calwrap.adapters.modules import from_module, module_inputs
 
-    if not isinstance(model, torch.nn.Module):
+    if published is None and not isinstance(model, torch.nn.Module):
         raise CalwrapError(f"export takes a checkpoint's path or a torch.nn.Module, not {type(model).__name__}.")
     if data is None:
-        raise CalwrapError("Pass data=: labelled rows that the module was not trained on.")
-    target, dataset = (
-        writable_file(out or "model.onnx", data, adapt, costs, prior_from),
-        load(data, download, replace(options.roles, scores=False)),
-    )
-    uncalibrated = from_module(
-        model, dataset, images, None if classes is None else read_classes(classes), scores, input
-    )
+        raise CalwrapError(
+            f"Pass {'--data' if published else 'data='}: labelled rows that the model was not trained on."
+        )
+    target = writable_file(out or "model.onnx", data, adapt, costs, prior_from)
+    module = model if isinstance(model, torch.nn.Module) else load_classifier(str(published))
+    intake, metadata = module_inputs(module, images, tokenizer, data)
+    dataset = load(data, download, replace(options.roles, scores=False, intake=intake))
+    uncalibrated = replace(from_module(module, dataset, images, named, scores, input), metadata=metadata)
     return calibrate(uncalibrated, calibration_data(dataset, uncalibrated.classes), options, target)
 
 

@@ -7,22 +7,24 @@ from pathlib import Path
 
 from calwrap.adapters.calwrap_files import check_reading, from_calwrap_file, remembered_calibration, training_record
 from calwrap.adapters.image_options import ImageOptions, Numbers
-from calwrap.adapters.onnx_models import from_graph
+from calwrap.adapters.onnx_models import from_graph, input_metadata
 from calwrap.adapters.saved_scores import from_scores
 from calwrap.adapters.score_kinds import SCORE_KINDS
+from calwrap.adapters.tokenizer_files import find_tokenizer
 from calwrap.api.calls import public
-from calwrap.data.by_name import as_features
 from calwrap.data.classes import Classes, read_classes
+from calwrap.data.intake import Intake
 from calwrap.data.loading import as_remembered, load
 from calwrap.fitting.advice import warn_of_lost_options
 from calwrap.fitting.by_class import Fractions
 from calwrap.fitting.calibration_rows import UNKNOWN, calibration_data
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.pipeline import adapt_alone, calibrate
+from calwrap.graph.builder import ports_of
 from calwrap.graph.model_file import CalibratedFile, metadata, read_model
 from calwrap.plugin.contract import Calibrator
 from calwrap.schema.errors import CalwrapError, check_choice
-from calwrap.schema.manifest import KEY, Source
+from calwrap.schema.manifest import KEY, TOKENIZER_KEY, Source
 from calwrap.schema.results import ExportResult
 from calwrap.system.files import PathLike, sha256, writable_file
 
@@ -38,6 +40,7 @@ def wrap(
     interpolation: str | None = None,
     mean: Numbers = None,
     std: Numbers = None,
+    tokenizer: object = None,
     source_output: str | None = None,
     scores: str = "auto",
     out: PathLike | None = None,
@@ -72,8 +75,15 @@ def wrap(
     check_choice("--scores", scores, SCORE_KINDS)
     named = None if classes is None else read_classes(classes)
     graph = None if model is None else read_model(Path(model))
-    kept = {key: text for key, text in (metadata(graph) if graph else {}).items() if key.split(".")[0] != KEY}
-    earlier = CalibratedFile.of(graph, str(model)) if graph and KEY in metadata(graph) else None
+    notes = metadata(graph) if graph else {}
+    earlier = CalibratedFile.of(graph, str(model)) if graph and KEY in notes else None
+    kept = {key: text for key, text in notes.items() if key.split(".")[0] != KEY or key == TOKENIZER_KEY}
+    found = None if tokenizer is None else find_tokenizer(tokenizer)
+    if graph:
+        kept |= input_metadata(earlier.backbone if earlier else graph, found)
+    elif found:
+        raise CalwrapError("--tokenizer is for a text model. Name the model to wrap.")
+    named = named or (found.classes if found else None)
     if earlier:
         check_reading(earlier.manifest, source_output, scores)
         warn_of_lost_options(earlier.manifest, options)
@@ -94,13 +104,11 @@ def wrap(
         raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
 
     of_scores = earlier.manifest.input.kind == "scores" if earlier else graph is None
-    dataset = load(data, download, replace(options.roles, scores=of_scores))
+    source_graph, columns = (earlier.backbone, earlier.manifest.data.columns) if earlier else (graph, [])
+    own_inputs = not images.given() and (not earlier or earlier.manifest.input.kind == "own")
+    intake = Intake.of(ports_of(source_graph.graph), kept, columns) if source_graph and own_inputs else None
+    dataset = load(data, download, replace(options.roles, scores=of_scores, intake=intake))
     if earlier:
-        splits = {
-            name: as_features(dataset.title, rows, earlier.manifest.data.columns)
-            for name, rows in dataset.splits.items()
-        }
-        dataset = replace(dataset, splits=splits)
         uncalibrated = from_calwrap_file(earlier, dataset, images, named)
     elif graph:
         source = Source(kind="onnx", sha256=sha256(origin))

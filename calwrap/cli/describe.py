@@ -7,8 +7,8 @@ import click
 from calwrap.cli.output import print_alerts, print_json, print_pairs, print_table, printable
 from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text, number, percent, promise_texts
 from calwrap.schema.errors import listing
-from calwrap.schema.manifest import CostTable, Rehearsal, Source
-from calwrap.schema.results import ExportResult, InputJson, ManifestJson
+from calwrap.schema.manifest import CostTable, Rehearsal
+from calwrap.schema.results import ExportResult, ManifestJson, has_decision
 
 CORRECTIONS = {
     None: "none",
@@ -102,7 +102,7 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         "Labels" if manifest["multi_label"] else "Classes",
         f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}",
     )
-    yield "Input", _input(input_spec, source) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
+    yield "Input", _input(manifest) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
     if not manifest["multi_label"]:
         yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], str(manifest["correction"]))
@@ -119,7 +119,7 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         )
     if costs := manifest["costs"]:
         yield "Costs", _costs(costs, manifest["classes"])
-    sureness = "confidence" if manifest["format"] == 1 else "probability of `decision`"
+    sureness = "probability of `decision`" if has_decision(manifest) else "confidence"
     sureness = "probability, for any label," if manifest["multi_label"] else sureness
     yield (
         "Threshold",
@@ -128,7 +128,8 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         else "none on all answers",
     )
     gate = manifest["novelty_threshold"]
-    yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({manifest['taps']} taps)"
+    reads = [f"{manifest['taps']} taps"] * bool(manifest["taps"]) + ["each column's values"] * manifest["column_gate"]
+    yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({' and '.join(reads)})"
     if manifest["guarantee"]:
         yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"
     for place, text in enumerate(promise_texts(manifest["promises"])):
@@ -152,8 +153,15 @@ def _costs(costs: CostTable, classes: list[str]) -> str:
     )
 
 
-def _input(input_spec: InputJson, source: Source) -> str:
+def _input(manifest: ManifestJson) -> str:
+    input_spec, source, columns = manifest["input"], manifest["source"], manifest["data"]["columns"]
     preprocessing = input_spec["preprocessing"]
+    if input_spec["most_tokens"]:
+        return f"text, of which the first {input_spec['most_tokens']:,} tokens are read; the tokenizer is in the file"
+    if columns:
+        return (
+            f"{len(columns):,} columns, by name: {listing(columns, 20)}" if columns[1:] else f"the column {columns[0]}"
+        )
     if preprocessing is None:
         return (
             "the model's own inputs"

@@ -31,6 +31,12 @@ compute = combined(
     click.option("--batch-size", type=int, help="Rows at a time."),
     click.option("--seed", type=int, help="Seeds everything that is random, except the splits. [default: 0]"),
 )
+classes = click.option(
+    "--classes",
+    metavar="A,B,…|FILE",
+    help="The model's classes, in its order. [default: its own, or the data's, sorted]",
+)
+tokenizer = click.option("--tokenizer", type=PATH, metavar="FILE|FOLDER", help="A text model's tokenizer.json.")
 columns = combined(
     click.option(
         "--label", metavar="COLUMN[,…]", help="The column of labels. Several mean multi-label. [default: label]"

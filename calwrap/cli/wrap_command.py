@@ -11,9 +11,8 @@ from calwrap.cli.describe import print_written
 @click.command("wrap")
 @click.argument("model", type=flags.PATH, required=False)
 @click.option("--data", metavar="NAME|PATH", help="Labelled rows that the model was not trained on.")
-@click.option(
-    "--classes", metavar="A,B,…|FILE", help="The model's classes, in its order. [default: the data's, sorted]"
-)
+@flags.classes
+@flags.tokenizer
 @click.option("--size", metavar="N|HxW", help="The model's image size. With it, the file takes raw images.")
 @click.option("--resize", metavar="N|HxW", help="Before the centre crop: N is the short side, HxW stretches.")
 @click.option("--interpolation", type=click.Choice(["bilinear", "bicubic"]), help="[default: bilinear]")

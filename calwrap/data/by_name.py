@@ -1,46 +1,30 @@
-"""Put a table's columns in the order in which a model takes them."""
+"""Put a table's unlabelled scores in the order of a model's classes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from calwrap.data.classes import positions_of
-from calwrap.data.readers.csv_files import column_called
 from calwrap.data.readers.score_columns import score_columns
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
-from calwrap.schema.errors import CalwrapError, listing
 
 
-def as_features(title: str, rows: Rows, expected: Sequence[str]) -> Rows:
-    """`expected` are the headings that a file remembers. Other columns are left out."""
-    headings = list(rows.source.headings)
-    if not (headings and expected) or headings == list(expected):
-        return rows
-
-    def position(name: str) -> int:
-        if (at := column_called(name, headings)) is not None:
-            return at
-        raise CalwrapError(
-            f'{title} has not one column of numbers called "{name}". The file takes: {listing(expected)}.'
-        )
-
-    return _taken(rows, list(map(position, expected)), expected)
+def score_positions(title: str, headings: Sequence[str], values: np.ndarray, classes: Sequence[str]) -> list[int]:
+    """Where the headings neither name nor number the classes, the scores keep their order."""
+    if len(headings) < 2 or not any(headings):
+        return list(range(len(headings)))
+    found = score_columns(title, headings, values, classes)
+    if found.classes is None:
+        return found.positions
+    return [at for _, at in sorted(zip(positions_of(found.classes, classes, title), found.positions, strict=True))]
 
 
 def as_scores(title: str, rows: Rows, classes: Sequence[str]) -> Rows:
-    """Unlabelled scores. Where the headings neither name nor number the classes, they keep their order."""
-    if len(rows.source.headings) < 2:
-        return rows
-    (values,) = rows.source.columns.values()
-    found = score_columns(title, rows.source.headings, values, classes)
-    if found.classes is None:
-        return _taken(rows, found.positions)
-    by_class = sorted(zip(positions_of(found.classes, classes, title), found.positions, strict=True))
-    return _taken(rows, [at for _, at in by_class])
-
-
-def _taken(rows: Rows, positions: list[int], headings: Sequence[str] = ()) -> Rows:
     source = rows.source
-    columns = {name: values[:, positions] for name, values in source.columns.items()}
-    names = [source.name(row) for row in range(rows.index.max() + 1)]
-    return replace(rows, source=ArraySource(columns, names, headings))
+    if not source.headings:
+        return rows
+    ((name, values),) = source.columns.items()
+    ordered = values[:, score_positions(title, source.headings, values, classes)]
+    return replace(rows, source=ArraySource({name: ordered}, source.places))

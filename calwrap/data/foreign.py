@@ -7,6 +7,7 @@ import numpy as np
 
 from calwrap.data.loading import is_named
 from calwrap.data.named import NAMED
+from calwrap.data.roles import Roles
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
 from calwrap.data.unlabelled import load_unlabelled
@@ -25,7 +26,7 @@ def gaussian_noise(size: tuple[int, int], mean: Sequence[float], std: Sequence[f
     return Rows.unlabelled(ArraySource({"images": images}), GAUSSIAN_ROWS)
 
 
-def foreign_rows(name: str, allow_download: bool) -> Rows:
+def foreign_rows(name: str, allow_download: bool, roles: Roles) -> Rows:
     if not is_named(name) and not Path(name).exists():
         raise CalwrapError(f'--ood "{name}" is neither a path nor one of: {listing([GAUSSIAN, *NAMED])}.')
-    return load_unlabelled(name, allow_download).any_rows()
+    return load_unlabelled(name, allow_download, roles).any_rows()

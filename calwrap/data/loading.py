@@ -12,6 +12,7 @@ from calwrap.data.readers import arrays, tables
 from calwrap.data.readers.folders import read_folders, subfolders
 from calwrap.data.readers.idx import idx_files, read_idx_folder
 from calwrap.data.readers.objects import from_object
+from calwrap.data.readers.table_formats import is_table, is_table_file
 from calwrap.data.readers.torchvision_sets import fetch_torchvision, read_torchvision
 from calwrap.data.readers.wilds_sets import fetch_wilds, read_wilds, wilds_set_at
 from calwrap.data.roles import NO_ROLES, Roles
@@ -47,9 +48,9 @@ def read_path(path: Path, roles: Roles = NO_ROLES) -> Dataset:
     if not path.is_dir():
         if path.suffix.lower() in arrays.SUFFIXES:
             return arrays.from_columns(str(path), arrays.read_columns(path), roles=roles)
-        if path.suffix.lower() in tables.SUFFIXES:
-            return tables.read_csv(path, roles)
-        raise CalwrapError(f"{path} is not a folder, nor a .csv, .npz or .h5 file.")
+        if is_table_file(path):
+            return tables.read_labelled(path, roles)
+        raise CalwrapError(f"{path} is not a folder, nor a .csv, .parquet, .jsonl, .npz or .h5 file.")
     _check_no_roles(path, roles)
     if name := wilds_set_at(path):
         return read_wilds(name, path)
@@ -57,12 +58,10 @@ def read_path(path: Path, roles: Roles = NO_ROLES) -> Dataset:
 
 
 def as_remembered(roles: Roles, record: DataRecord, data: object) -> Roles:
-    """A CSV is taken to have the label and id columns that a file was made with, unless others are named."""
-    if not (
-        isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in tables.SUFFIXES and Path(data).is_file()
-    ):
+    """A table is taken to have the label and id columns that a file was made with, unless others are named."""
+    if not is_table(data):
         return roles
-    return tables.with_columns_found(Path(data), roles, Roles(tuple(record.label_columns), record.id_column))
+    return tables.with_columns_found(data, roles, Roles(tuple(record.label_columns), record.id_column))
 
 
 def _check_no_roles(data: object, roles: Roles) -> None:

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from calwrap.data.intake import Intake
+
 
 @dataclass(frozen=True)
 class Roles:
     label: tuple[str, ...] = ()  # none leaves it to the usual names. Several mean multi-label
     id: str | None = None  # rows that share it are one case
     by: str | None = None  # the groups to report on
-    scores: bool | None = field(default=None, compare=False)  # the other columns are class scores, or a model's inputs
+    scores: bool | None = field(default=None, compare=False)  # whether the other columns are class scores, if known
+    intake: Intake | None = field(default=None, compare=False)  # they are a model's inputs
 
     @classmethod
     def of(cls, label: str | Sequence[str] | None, id: str | None, by: str | None = None) -> "Roles":

@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ class Source(ABC):
 
     columns: Mapping[str, Any] = {}  # named arrays, for a model that takes arrays and not images
 
-    headings: Sequence[str] = ()  # of a CSV's columns of numbers
+    headings: Sequence[str] = ()  # of the table that they were read from
+    places: "Places | None" = None
 
     @abstractmethod
     def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:
@@ -91,14 +93,25 @@ class FileSource(Source):
         return "/".join(self.paths[row].parts[-2:])
 
 
+@dataclass(frozen=True)
+class Places:
+    """Where each row stands in its file."""
+
+    unit: str
+    numbers: np.ndarray
+
+    def __getitem__(self, row: int) -> str:
+        return f"{self.unit} {self.numbers[row]}"
+
+
 class ArraySource(Source):
     """Columns of equal length: NumPy arrays or HDF5 datasets. Images are the column `images`."""
 
-    def __init__(self, columns: Columns, names: Sequence[str] = (), headings: Sequence[str] = ()) -> None:
-        self.columns, self._names, self.headings = columns, names, headings
+    def __init__(self, columns: Columns, places: Places | None = None, headings: Sequence[str] = ()) -> None:
+        self.columns, self.places, self.headings = columns, places, headings
 
     def name(self, row: int) -> str:
-        return self._names[row] if self._names else super().name(row)
+        return self.places[row] if self.places else super().name(row)
 
     def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:
         (shape,) = self.shapes(index)
@@ -127,7 +140,7 @@ class ArraySource(Source):
 
 
 def _content(row: Any) -> bytes:
-    return str(row).encode() if np.asarray(row).dtype.kind in "OU" else np.asarray(row).tobytes()
+    return str(row).encode() if isinstance(row, str) or row.dtype.kind in "OU" else row.tobytes()
 
 
 def blocks(column: Any, index: np.ndarray) -> Iterator[np.ndarray]:

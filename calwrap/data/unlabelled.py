@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from calwrap.data.by_name import as_features, as_scores
+from calwrap.data.by_name import as_scores
 from calwrap.data.classes import in_class_order
 from calwrap.data.loading import is_named, load
 from calwrap.data.readers import arrays, objects, tables
 from calwrap.data.readers.folders import image_files
 from calwrap.data.readers.idx import idx_files
+from calwrap.data.readers.table_formats import is_table_file
 from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.scores import check_scores
@@ -29,8 +30,8 @@ def load_unlabelled(data: object, allow_download: bool = False, roles: Roles = N
             dataset = Dataset(title, {WHOLE: Rows.unlabelled(FileSource(files), len(files))}, None)
         elif path.is_file() and path.suffix.lower() in arrays.SUFFIXES:
             dataset = arrays.from_columns(title, arrays.read_columns(path), labelled=False, roles=roles)
-        elif path.is_file() and path.suffix.lower() in tables.SUFFIXES:
-            dataset = tables.read_unlabelled_csv(path, roles)
+        elif path.is_file() and is_table_file(path):
+            dataset = tables.read_unlabelled(path, roles)
     elif not is_named(data):
         dataset = objects.from_object(data, labelled=False, roles=roles)
     dataset = dataset or load(data, allow_download)
@@ -39,19 +40,12 @@ def load_unlabelled(data: object, allow_download: bool = False, roles: Roles = N
     )
 
 
-def rows_for(
-    data: object,
-    classes: Sequence[str],
-    score_kind: str | None,
-    columns: Sequence[str],
-    allow_download: bool,
-    roles: Roles,
-) -> Rows:
+def rows_for(data: object, classes: Sequence[str], score_kind: str | None, allow_download: bool, roles: Roles) -> Rows:
     """Unlabelled rows as a model takes them. `score_kind` is set for one that takes saved scores."""
     dataset = load_unlabelled(data, allow_download, replace(roles, scores=score_kind is not None))
     rows = dataset.split(WHOLE)
     if score_kind is None:
-        return as_features(dataset.title, rows, columns)
+        return rows
     rows = in_class_order(dataset, rows, classes) if dataset.names_columns else as_scores(dataset.title, rows, classes)
     check_scores(dataset.title, rows, score_kind)
     return rows

@@ -9,16 +9,15 @@ import numpy as np
 
 from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
 from calwrap.data.readers.wilds_sets import official_metric
-from calwrap.data.roles import Roles
+from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, LEVELS, shift_level
-from calwrap.evaluation.scored_rows import select
+from calwrap.evaluation.scored_rows import roles_for, select
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.metrics.binned import DEFAULT_BINS, MAX_BINS
 from calwrap.metrics.ranking import auroc
 from calwrap.metrics.row_scores import mean
 from calwrap.schema.errors import CalwrapError, check_count
-from calwrap.schema.manifest import Manifest
 from calwrap.schema.results import EvaluateResult, ScoredData, SetResult, manifest_json
 from calwrap.scoring.backbone import Backbone, Scores
 from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
@@ -127,7 +126,7 @@ def run_evaluation(
     file = CalibratedFile.read(model)
     backbone = Backbone(file.backbone, file.manifest.input, device, batch_size)
     chosen = select(file, data, split, Roles.of(label, id, by), download)
-    foreign = {name: _foreign(name, file.manifest, seed, download) for name in _listed(ood)}
+    foreign = {name: _foreign(name, file, seed, download) for name in _listed(ood)}
 
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
         scores = backbone.scores(rows, level, seed, f"Scoring {name}")
@@ -148,8 +147,8 @@ def _listed(names: Names) -> list[str]:
     return [name.strip() for part in parts for name in part if name.strip()]
 
 
-def _foreign(name: str, manifest: Manifest, seed: int, download: bool) -> Rows:
-    record, preprocessing = manifest.data, manifest.input.preprocessing
+def _foreign(name: str, file: CalibratedFile, seed: int, download: bool) -> Rows:
+    record, preprocessing = file.manifest.data, file.manifest.input.preprocessing
     if name in (*LEVELS, SHIFTED):
         raise CalwrapError(f"{name} is a shift level, so it belongs in --shift. For a folder, write ./{name}.")
     if name.lower() == GAUSSIAN:
@@ -158,4 +157,4 @@ def _foreign(name: str, manifest: Manifest, seed: int, download: bool) -> Rows:
         return gaussian_noise(preprocessing.size, record.pixel_mean, record.pixel_std, seed)
     if record.name and (name.lower() == record.name or {name.lower(), record.name} == {"mnist", "digits"}):
         warn(f"{name} shows this model's own classes, so it is not foreign. For a model of digits, use fashion-mnist.")
-    return foreign_rows(name, download)
+    return foreign_rows(name, download, roles_for(file, name, NO_ROLES))

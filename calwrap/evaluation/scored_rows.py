@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from calwrap.data import provenance
-from calwrap.data.by_name import as_features
 from calwrap.data.classes import matched
+from calwrap.data.intake import Intake
 from calwrap.data.loading import as_remembered, load
 from calwrap.data.roles import Roles
 from calwrap.data.rows import WHOLE, Rows
 from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
+from calwrap.graph.builder import ports_of
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import check_label_kind
@@ -27,11 +28,18 @@ class Selection:
     shifted: Rows | None  # a test set that is shifted as it comes
 
 
+def roles_for(file: CalibratedFile, data: Any, roles: Roles) -> Roles:
+    """What each column of this data is to the file."""
+    intake = Intake.of_file(ports_of(file.backbone.graph), file.metadata, file.manifest)
+    remembered = as_remembered(roles, file.manifest.data, data)
+    return replace(remembered, scores=file.manifest.input.kind == "scores", intake=intake)
+
+
 def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, download: bool) -> Selection:
     manifest, record = file.manifest, file.manifest.data
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
-    roles = replace(as_remembered(roles, record, data), scores=file.manifest.input.kind == "scores")
+    roles = roles_for(file, data, roles)
     dataset = load(record.name if data is None else data, download, roles)
     check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
     test_is_cut = "train" in dataset.splits and "test" not in dataset.splits
@@ -46,7 +54,6 @@ def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, dow
     rows = matched(dataset, dataset.split(name), manifest.classes)
     if manifest.input.kind == "scores":
         check_scores(dataset.title, rows, manifest.source.get("scores"))
-    rows = as_features(dataset.title, rows, record.columns)
     if roles.by and rows.groups is not None and (count := len(set(rows.groups))) > MOST_GROUPS:
         raise CalwrapError(
             f'--by "{roles.by}" has {count:,} values, over the limit of {MOST_GROUPS}. Choose a coarser column.'

@@ -12,7 +12,7 @@ from calwrap.calibration.transport import ROWS_FOR_A_CLASS, Rebalancing, class_b
 from calwrap.fitting.baseline import Baseline, Typical
 from calwrap.fitting.evidence import ScoredRows
 from calwrap.fitting.fit_head import gather_evidence
-from calwrap.fitting.fit_novelty import fit_novelty
+from calwrap.fitting.fit_novelty import fit_column_gate, fit_novelty
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.record import cost_table
@@ -69,6 +69,7 @@ def adapted(
         ScoredRows(scores, run_head(head.build(), scores, rows.labels).decision), cases, None, goals, options
     )
     head = replace(head, novelty=fit_novelty(head, evidence, options), decision=decision)
+    head = replace(head, column_gate=fit_column_gate(head, evidence, options))
     placing = evidence.outcomes(head)[evidence.partition.fit]
     threshold = for_coverage(placing.decision_probability, placing.answered, goals.coverage) if goals.coverage else 0.0
     head = replace(head, decision=replace(decision, threshold=threshold))
@@ -87,8 +88,9 @@ def adapted(
         format=2,
         threshold=threshold,
         expected_coverage=share(outcomes.answered),
-        novelty_threshold=head.novelty.threshold if head.novelty else None,
-        taps=len(graph.graph.input) - 1,
+        novelty_threshold=head.novelty_threshold,
+        column_gate=bool(head.column_gate),
+        taps=len(graph.graph.input) - 1 - bool(head.column_gate),
         guarantee=None,
         set_coverage=None,
         rehearsal=None,

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from calwrap.data import provenance
 from calwrap.data.classes import matched
+from calwrap.data.intake import Intake
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.splits import as_trained
 from calwrap.data.unlabelled import rows_for
 from calwrap.fitting.options import CalibrationOptions
+from calwrap.graph.builder import ports_of
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import FittedRows
@@ -66,10 +68,16 @@ def calibration_data(dataset: Dataset, classes: Sequence[str], trained_on: Train
     return CalibrationData(dataset.name, split, rows, training and matched(cut, training, classes), trained_on)
 
 
+def intake_of(model: UncalibratedModel, columns: Sequence[str] = ()) -> Intake | None:
+    own = model.input_spec.kind == "own"
+    return Intake.of(ports_of(model.backbone.graph), model.metadata, columns) if own else None
+
+
 def unlabelled_rows(model: UncalibratedModel, columns: Sequence[str], options: CalibrationOptions) -> Rows | None:
     """Those that the options name. `columns` are the headings of the labelled rows."""
     given = options.adapt if options.adapts else options.prior_from
     if given is None:
         return None
     score_kind = model.source.get("scores") if model.input_spec.kind == "scores" else None
-    return rows_for(given, model.classes, score_kind, columns, options.download, options.roles)
+    roles = replace(options.roles, intake=intake_of(model, columns))
+    return rows_for(given, model.classes, score_kind, options.download, roles)

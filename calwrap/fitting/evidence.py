@@ -47,7 +47,8 @@ class ScoredRows:
     def features(self, positions: np.ndarray | None = None) -> Features:
         """Of these rows, less any whose logits are invalid or whose taps are not finite."""
         positions = np.arange(len(self.labels)) if positions is None else np.unique(positions)
-        logits, *taps = (np.concatenate(list(blocks(column, positions))) for column in self.scores.columns.values())
+        columns = self.scores.logits, *self.scores.taps
+        logits, *taps = (np.concatenate(list(blocks(column, positions))) for column in columns)
         finite = np.logical_and.reduce([np.isfinite(logits.max(1)), *(np.isfinite(tap).all(1) for tap in taps)])
         whole = Features(positions, logits, taps, self.labels[positions])
         return whole if finite.all() else whole[finite]

@@ -8,7 +8,7 @@ from calwrap.calibration.logits import Logits
 from calwrap.fitting.evidence import Evidence, ScoredRows
 from calwrap.fitting.fit_confidence import fit_confidence
 from calwrap.fitting.fit_decision import fit_decision
-from calwrap.fitting.fit_novelty import fit_novelty
+from calwrap.fitting.fit_novelty import fit_column_gate, fit_novelty
 from calwrap.fitting.fit_prior import fit_prior
 from calwrap.fitting.fit_scaling import fit_scaling
 from calwrap.fitting.goals import Goals
@@ -74,6 +74,9 @@ def _with_shift_stages(
 ) -> tuple[list[Head], Rehearsal | None]:
     novelty = fit_novelty(heads[-1], evidence, options)
     heads = [replace(head, novelty=novelty) for head in heads]
+    heads = [
+        replace(each, column_gate=fit_column_gate(each, evidence, options, fold)) for fold, each in enumerate(heads)
+    ]
     stages, rehearsal = fit_confidence(heads, evidence, options)
     return [replace(head, confidence=stage) for head, stage in zip(heads, stages, strict=True)], rehearsal
 

@@ -13,7 +13,7 @@ from calwrap.calibration.threshold import for_coverage
 from calwrap.fitting.certifying import certify_errors, certify_misses
 from calwrap.fitting.evidence import Evidence
 from calwrap.fitting.fit_head import FittedHead
-from calwrap.fitting.fit_novelty import fit_novelty
+from calwrap.fitting.fit_novelty import fit_column_gate, fit_novelty
 from calwrap.fitting.fit_scaling import fit_scaling
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
@@ -53,6 +53,7 @@ def fit_multi_label_head(evidence: Evidence, goals: Goals, options: CalibrationO
     stages = [LabelDecisions(curves, never, -never) for curves in _curves(evidence, options)]
     head = Head(count, Scaling(ScoreMap(1.0)), decision=stages[-1], tap_widths=evidence.tap_widths)
     head = replace(head, novelty=fit_novelty(head, evidence, options))
+    head = replace(head, column_gate=fit_column_gate(head, evidence, options))
 
     def held_out() -> Outcomes:
         return evidence.held_out_outcomes([replace(head, decision=stage) for stage in stages])

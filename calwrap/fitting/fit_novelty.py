@@ -5,13 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
+from calwrap.calibration.ranges import Ranges, far_threshold
 from calwrap.calibration.threshold import gate_threshold
 from calwrap.calibration.witnesses import Witnesses, harmful_directions
+from calwrap.data.sources import blocks
 from calwrap.fitting.evidence import Evidence, ScoredViews
 from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.reference import MOST_ROWS
+from calwrap.fitting.reference import LEAST_HELD_OUT, MOST_ROWS
+from calwrap.graph import names
+from calwrap.graph.head.column_gate import ColumnGate
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.stages import Head
+
+MOST_CELLS = 2**24
 
 
 def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> Novelty | None:
@@ -38,3 +44,17 @@ def _harmful_directions(distances: TapDistances, evidence: Evidence, rehearsal: 
     harmed = np.isin(sources, clean.positions[clean.label_is_right]) & ~rehearsal.damaged.label_is_right
     before = clean[np.searchsorted(clean.positions, sources[harmed])]
     return harmful_directions(distances, before.taps, rehearsal.damaged[harmed].taps)
+
+
+def fit_column_gate(
+    head: Head, evidence: Evidence, options: CalibrationOptions, without: int = -1
+) -> ColumnGate | None:
+    """On the `reference` and `fit` rows, but for those of one fold."""
+    partition, column = evidence.partition, evidence.rows.scores.columns.get(names.COLUMNS)
+    rows = np.concatenate([partition.reference, partition.fit])
+    if column is None or not options.gate_rate or len(rows) < LEAST_HELD_OUT:
+        return None
+    rows = rows[partition.folds[rows] != without][: max(MOST_ROWS, MOST_CELLS // column.shape[1])]
+    values = np.concatenate(list(blocks(column, np.sort(rows if len(rows) > 1 else partition.fit))))
+    by_taps = head.novelty.threshold if head.novelty else None
+    return ColumnGate(Ranges.fit(values), far_threshold(values, options.gate_rate), by_taps)

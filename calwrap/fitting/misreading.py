@@ -1,4 +1,4 @@
-"""Signs, in the calibration rows, that the model's classes or pixels are not as it expects them."""
+"""Signs, in the calibration rows, that the model's classes, categories or pixels are not as it expects them."""
 
 import math
 import shlex
@@ -11,8 +11,9 @@ from scipy.sparse.csgraph import connected_components
 
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
+from calwrap.fitting.calibration_rows import intake_of
 from calwrap.fitting.evidence import ScoredRows
-from calwrap.graph.names import LOGITS
+from calwrap.graph.names import COLUMNS, LOGITS
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.metrics.ranking import auroc
 from calwrap.schema.errors import CalwrapError, listing
@@ -22,6 +23,7 @@ from calwrap.system.notices import warn
 MOST_CELLS, MOST_CLASSES = 2**24, 2000
 FAR_BETTER, GOOD = 0.2, 0.6  # the gain in accuracy on the classes that move, and the accuracy that they reach
 POOR, CLEARLY_BETTER, TRIAL_ROWS = 0.8, 0.05, 100
+OFTEN_UNKNOWN, MOSTLY_UNKNOWN = 0.01, 0.5
 NORMALISATIONS = (
     ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet's
     ((0.5,), (0.5,)),
@@ -29,6 +31,20 @@ NORMALISATIONS = (
     ((0.0,), (0.00392157,)),
     ((0.1307,), (0.3081,)),  # MNIST's
 )
+
+
+def check_categories(model: UncalibratedModel, rows: Rows, scored: ScoredRows) -> None:
+    """A column whose values the model hardly knows is spelled or coded otherwise than in its training rows."""
+    intake, values = intake_of(model, rows.source.headings), scored.scores.columns.get(COLUMNS)
+    if intake is None or values is None or not any(intake.categories):
+        return
+    unknown = np.isinf(values[: MOST_CELLS // values.shape[1]]).mean(0)
+    for name, known, share in zip(intake.names, intake.categories, unknown, strict=True):
+        found = f'In {share:.0%} of the rows, "{name}" is a category that the model does not know'
+        if known and share > MOSTLY_UNKNOWN:
+            raise CalwrapError(f"{found}. It knows: {listing(known, 6)}. Spell them so. No file was written.")
+        if known and share > OFTEN_UNKNOWN:
+            warn(f"{found}, so they count as novel. It knows: {listing(known, 6)}.")
 
 
 def check_class_order(model: UncalibratedModel, rows: ScoredRows) -> None:

@@ -14,17 +14,17 @@ from calwrap.data.views import Views
 from calwrap.fitting.adapting import Calibration, adapted
 from calwrap.fitting.advice import advise
 from calwrap.fitting.baseline import Baseline, Typical
-from calwrap.fitting.calibration_rows import CalibrationData, unlabelled_rows
+from calwrap.fitting.calibration_rows import CalibrationData, intake_of, unlabelled_rows
 from calwrap.fitting.evidence import Evidence, ScoredRows, ScoredViews
 from calwrap.fitting.fit_head import FittedHead, fit_head, gather_evidence
 from calwrap.fitting.fit_labels import check_multi_label, fit_multi_label_head
 from calwrap.fitting.goals import Goals
-from calwrap.fitting.misreading import check_class_order, check_normalisation
+from calwrap.fitting.misreading import check_categories, check_class_order, check_normalisation
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.record import data_record, manifest_of
 from calwrap.fitting.reference import MOST_ROWS
 from calwrap.fitting.repeats import cases_of
-from calwrap.fitting.tapping import tapped
+from calwrap.fitting.tapping import tapped, with_columns
 from calwrap.graph.assembly import assemble
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.runtime.sessions import Session
@@ -80,9 +80,8 @@ def _cases(backbone: Backbone, rows: Rows, options: CalibrationOptions) -> np.nd
 
 
 def _backbone(model: UncalibratedModel, rows: Rows, options: CalibrationOptions) -> Backbone:
-    return Backbone(
-        tapped(model.backbone, model.input_spec, rows), model.input_spec, options.device, options.batch_size
-    )
+    graph = with_columns(tapped(model.backbone, model.input_spec, rows), intake_of(model))
+    return Backbone(graph, model.input_spec, options.device, options.batch_size)
 
 
 def _scored(backbone: Backbone, rows: Rows, title: str) -> ScoredRows:
@@ -104,6 +103,7 @@ def _evidence(
     rows = ScoredRows(scores, data.rows.labels)
     if options.shift == CLEAN:
         check_normalisation(model, backbone, data.rows, rows)
+        check_categories(model, data.rows, rows)
         check_class_order(model, rows)
     rehearsing, training = options.rehearses and backbone.takes_pixels(data.rows) and not data.rows.multi_label, None
     if data.training and scores.taps and (options.needs_novelty or rehearsing):

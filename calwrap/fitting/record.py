@@ -30,14 +30,15 @@ def manifest_of(
     judged = fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
     weights = head.prior.ratios[judged.labels] if head.prior else None
     return Manifest(
-        format=2 if multi_label or goals.overrules else 1,
+        format=2 if multi_label or goals.overrules or model.input_spec.most_tokens else 1,
         classes=model.classes,
         multi_label=multi_label,
         temperature=head.scaling.score_map.temperature,
         correction="per label" if multi_label else head.scaling.score_map.correction,
         threshold=fitted.threshold,
         expected_coverage=float(np.average(judged.answered, weights=weights)),
-        novelty_threshold=head.novelty.threshold if head.novelty else None,
+        novelty_threshold=head.novelty_threshold,
+        column_gate=bool(head.column_gate),
         guarantee=guarantee,
         set_coverage=options.set_coverage,
         promises=fitted.promises,

@@ -7,6 +7,7 @@ import numpy as np
 
 from calwrap.fitting.evidence import Evidence, ScoredRows
 from calwrap.fitting.options import CalibrationOptions
+from calwrap.graph.names import COLUMNS
 from calwrap.schema.errors import CalwrapError
 from calwrap.system.notices import note, warn
 
@@ -22,6 +23,8 @@ def with_reference(
     def without(reason: str, say: Callable[[str], None] = warn) -> Evidence:
         if options.temperature == "adaptive":
             raise CalwrapError(f"--temperature adaptive needs the novelty score, but {reason}. Use --temperature auto.")
+        if has_columns:  # they have a gate of their own
+            return evidence
         lost = (
             "The novelty gate is off" + ", and so is rehearsal" * rehearsing
             if options.gate_rate
@@ -32,6 +35,9 @@ def with_reference(
 
     partition, classes = evidence.partition, evidence.rows.scores.logits.shape[1]
     usable = int(evidence.valid[partition.fit].sum())
+    has_columns = COLUMNS in evidence.rows.scores.columns and len(partition.fit) >= LEAST_HELD_OUT
+    if COLUMNS in evidence.rows.scores.columns and not has_columns:
+        return without(f"it needs {LEAST_HELD_OUT} calibration rows to fit on, and has {len(partition.fit)}")
     if not evidence.rows.scores.taps:
         return without("the graph has no inner features to read", note)
     if usable < (needed := LEAST_HELD_OUT + (0 if training else LEAST_ROWS)):

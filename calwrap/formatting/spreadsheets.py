@@ -2,8 +2,14 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+FORMULA, PLAIN_NUMBER = r"^(\s*[=+@-]|[\t\r])", r"^-\d+(\.\d+)?$"
 
 
 def csv_text(columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> str:
@@ -21,6 +27,15 @@ def _cell(value: Any) -> Any:
         value = "; ".join(value)
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))):
-        return "'" + value
-    return value
+    return safe_cell(value) if isinstance(value, str) else value
+
+
+def safe_cell(text: str) -> str:
+    return "'" + text if re.match(FORMULA, text) and not re.match(PLAIN_NUMBER, text) else text
+
+
+def safe_column(texts: pa.Array) -> pa.Array:
+    if not pc.any(risky := pc.match_substring_regex(texts, FORMULA)).as_py():
+        return texts
+    risky = pc.and_not(risky, pc.match_substring_regex(texts, PLAIN_NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)

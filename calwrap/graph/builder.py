@@ -7,6 +7,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.port import Port
+
 OPSET = 18
 IR_VERSION = 8  # the oldest that has opset 18, so the most runtimes load it
 
@@ -47,3 +50,14 @@ def tensor(name: str, dtype: Any, shape: Sequence[int | str | None]) -> onnx.Val
 def dimensions(value: onnx.ValueInfoProto) -> list[int | None]:
     """A tensor's declared shape, with None where a size is not fixed."""
     return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
+
+
+def ports_of(graph: onnx.GraphProto) -> list[Port]:
+    """Its inputs."""
+    try:
+        return [
+            Port(value.name, helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type), dimensions(value))
+            for value in graph.input
+        ]
+    except KeyError as error:
+        raise CalwrapError("The model takes a map or a sequence. Export it with tensors as its inputs.") from error

@@ -36,13 +36,14 @@ class CalibratedFile:
     history: list[Epoch]
     fitted_rows: FittedRows
     baseline: str | None  # as JSON. The first files have none
+    metadata: dict[str, str]
 
     @classmethod
     def of(cls, model: onnx.ModelProto, path: PathLike) -> "CalibratedFile":
         notes = metadata(model)
         manifest, history = Manifest.from_metadata(notes, path), decoded(notes.get(HISTORY_KEY, "[]"), list, path)
         fitted_rows = decoded(notes.get(ROWS_KEY, "{}"), FittedRows, path)
-        return cls(manifest, *take_apart(model), history, fitted_rows, notes.get(BASELINE_KEY))
+        return cls(manifest, *take_apart(model), history, fitted_rows, notes.get(BASELINE_KEY), notes)
 
     @classmethod
     def read(cls, path: PathLike) -> "CalibratedFile":

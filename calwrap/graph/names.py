@@ -10,10 +10,12 @@ SCORES = "scores"
 PIXELS = PREFIX + "pixels"  # uint8 [N, H, W, C], resized and cropped
 LOGITS = "calwrap/logits"  # what the backbone hands to the head, with the taps
 TAP = "calwrap/tap_"
+COLUMNS = "calwrap/columns"  # and, for a table model, with its columns as numbers
 CALIBRATED = HEAD + "calibrated"  # the scores whose softmax is `probabilities`
 
 # Only some files have these outputs, so in the others a model's input may bear such a name.
 DECISION, LABELS, UNSURE = "decision", "labels", "unsure"
+NOVEL_COLUMN = "novel_column"
 OUTPUTS = ("label", "confidence", "abstain", "reason", "probabilities", "logits", "novelty", "prediction_set")
 REASONS = (None, "low_confidence", "novel", "invalid")
 NOVEL, INVALID = REASONS.index("novel"), REASONS.index("invalid")

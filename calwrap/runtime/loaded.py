@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 
 from calwrap.data.images import ImageLike, decode, fit, normalised
-from calwrap.runtime.ports import Port
+from calwrap.data.intake import Intake
+from calwrap.data.readers.blocks import Block
+from calwrap.data.roles import Roles
+from calwrap.data.texts import LENGTHS, TEXT, TRUNCATED
+from calwrap.runtime.by_length import run_by_length
+from calwrap.runtime.ports import array_feeds
 from calwrap.runtime.sessions import Session, stacked
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import Manifest
+from calwrap.schema.port import Port
 from calwrap.system.files import PathLike, onnx_file
 
 Arrays = Mapping[str, np.ndarray]
@@ -22,15 +28,27 @@ class LoadedModel:
         self.session = Session(onnx_file(path), device, threads)
         self.manifest = Manifest.from_metadata(self.session.metadata, path)
         self.inputs, self.outputs = list(map(_port, self.session.inputs)), list(map(_port, self.session.outputs))
+        self.intake = Intake.of_file(self.inputs, self.session.metadata, self.manifest)
+
+    @property
+    def roles(self) -> Roles:
+        """Of a table's columns, as they were in the calibration rows."""
+        data = self.manifest.data
+        return Roles(tuple(data.label_columns), data.id_column, None, self.manifest.input.kind == "scores", self.intake)
+
+    def table_feeds(self, block: Block) -> Arrays:
+        """From a block of just the model's columns."""
+        assert self.intake
+        arrays = self.intake.arrays(block)
+        if self.intake.tokenizer:
+            return self.intake.tokenizer.feeds(arrays[TEXT])
+        return array_feeds(self.inputs, arrays, np.arange(len(block)))
 
     def image_feeds(self, image: ImageLike) -> Arrays:
         """One image, as a batch of one."""
         input_spec = self.manifest.input
         if input_spec.preprocessing is None:
-            raise CalwrapError(
-                f"This file does not take images or CSV. It takes {listing(self.inputs)}: give `predict` an .npz or "
-                ".h5, or post tensors to a server's /v2/models/NAME/infer."
-            )
+            raise CalwrapError(f"This file does not take images. It takes {self.takes()}.")
         pixels = decode(image, input_spec.preprocessing.channels)
         if input_spec.kind == "tensor":
             return {
@@ -38,11 +56,20 @@ class LoadedModel:
             }
         return {self.inputs[0].name: pixels[None]}
 
+    def takes(self) -> str:
+        if self.intake and self.intake.takes_text:
+            return 'text: a table with a "text" column, a list of strings, or {"texts": […]} at a server'
+        if self.intake and self.intake.takes_columns:
+            return f'the columns {listing(self.intake.names)}: a CSV, a DataFrame, or {{"rows": […]}} at a server'
+        if self.manifest.input.preprocessing:
+            return 'images: at a server, as multipart/form-data in the field "file"'
+        return f"{listing(self.inputs)}: an .npz or .h5, or tensors at a server's /v2/models/NAME/infer"
+
     def run(self, batches: Sequence[Arrays], most_rows: int) -> list[Arrays]:
         """The outputs for each batch. Batches share a run only if their rows have the same shape."""
         alike = defaultdict(list)
         for position, feeds in enumerate(batches):
-            alike[tuple(feeds[port.name].shape[1:] for port in self.inputs)].append(position)
+            alike[frozenset((name, values.shape[1:]) for name, values in feeds.items())].append(position)
         results: dict[int, Arrays] = {}
         for positions in alike.values():
             feeds = stacked([batches[at] for at in positions]) if len(positions) > 1 else batches[positions[0]]
@@ -54,6 +81,8 @@ class LoadedModel:
 
     def _in_steps(self, feeds: Arrays, most_rows: int) -> Arrays:
         count, step = row_count(feeds), 1 if self.manifest.input.row_by_row else most_rows
+        if LENGTHS in feeds:
+            return run_by_length(self.session, feeds, step) | {TRUNCATED: feeds[TRUNCATED]}
         if self.session.on_cpu:
             step = min(step, max(1, BATCH_BYTES * count // max(1, sum(each.nbytes for each in feeds.values()))))
         return self.session.run(feeds, step if step < count else None)

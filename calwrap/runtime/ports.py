@@ -1,30 +1,13 @@
 """Match a data set's arrays to the inputs of a graph that does not take images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from calwrap.data.sources import SCORE_NAMES, read_rows
 from calwrap.schema.errors import CalwrapError, listing
-
-
-@dataclass(frozen=True)
-class Port:
-    """One input of a graph."""
-
-    name: str
-    dtype: np.dtype
-    shape: Sequence[int | None]  # empty where the graph does not say
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Whether rows of this shape can be fed, in whatever number."""
-        sizes = zip(self.shape[1:], shape[1:], strict=False)
-        return not self.shape or (len(shape) == len(self.shape) and all(own in (None, given) for own, given in sizes))
-
-    def __str__(self) -> str:
-        return f'"{self.name}" ({self.dtype} [{", ".join(str(size or "?") for size in self.shape)}])'
+from calwrap.schema.port import Port
 
 
 def array_feeds(ports: Sequence[Port], columns: Mapping[str, Any], index: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Answers as people and programs read them: a record for each image."""
+"""Answers as people and programs read them: a record for each input."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,17 +7,20 @@ import numpy as np
 
 from calwrap.data.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
 from calwrap.data.readers.folders import image_files
-from calwrap.data.readers.tables import SUFFIXES as TABLE_SUFFIXES
-from calwrap.graph.names import DECISION, LABELS, REASONS, UNSURE
-from calwrap.runtime.predictor import Predictor
+from calwrap.data.texts import TRUNCATED
+from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, UNSURE
+from calwrap.runtime.loaded import LoadedModel
+from calwrap.runtime.predictor import Predictor, model_of
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.results import ManifestJson, Prediction
+from calwrap.schema.results import ManifestJson, Prediction, has_decision
 from calwrap.system.notices import progress
 
 COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
 
 
-def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterator[Prediction]:
+def records(outputs: Mapping[str, np.ndarray], model: LoadedModel, probabilities: bool = False) -> Iterator[Prediction]:
+    classes, columns = model.manifest.classes, model.intake.names if model.intake else ()
+
     def named(flags: np.ndarray) -> list[str]:
         return [classes[k] for k in np.flatnonzero(flags).tolist()]
 
@@ -37,22 +40,28 @@ def records(outputs: Mapping[str, np.ndarray], classes: Sequence[str]) -> Iterat
             record["decision"] = classes[outputs[DECISION][row]]
         if "prediction_set" in outputs:
             record["prediction_set"] = named(outputs["prediction_set"][row])
+        if NOVEL_COLUMN in outputs:
+            record["column"] = columns[at] if (at := outputs[NOVEL_COLUMN][row]) >= 0 else None
+        if TRUNCATED in outputs:
+            record["truncated"] = bool(outputs[TRUNCATED][row])
+        if probabilities:
+            record["probabilities"] = dict(zip(classes, outputs["probabilities"][row].tolist(), strict=True))
         yield record
 
 
 def csv_columns(manifest: ManifestJson) -> list[str]:
+    gated = ["column"] * manifest["column_gate"]
     if manifest["multi_label"]:
-        return ["path", "labels", "unsure", "confidence", "abstain", "reason", "novelty", "error"]
-    return [*COLUMNS, *["decision"] * bool(manifest["costs"] or manifest["prior"] or manifest["adaptation"])]
+        return ["path", "labels", "unsure", "confidence", "abstain", "reason", "novelty", "error", *gated]
+    return [*COLUMNS, *["decision"] * has_decision(manifest), *gated]
 
 
-def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[Prediction]:
+def predict_files(predictor: Predictor, paths: Sequence[Path], probabilities: bool = False) -> list[Prediction]:
     """A record for each file, and for each image in each folder. One that cannot be read has an `error`."""
     found, images = [], []
-    suffixes = (*ARRAY_SUFFIXES, *(() if predictor.manifest["input"]["preprocessing"] else TABLE_SUFFIXES))
     for path in paths:
-        if path.suffix.lower() in suffixes:
-            answers = records(predictor.predict(path), predictor.classes)
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            answers = records(predictor.predict(path), model_of(predictor), probabilities)
             found += [Prediction(path=f"{path}[{row}]") | record for row, record in enumerate(answers)]
         elif files := image_files(path) if path.is_dir() else [path]:
             images += files
@@ -60,16 +69,19 @@ def predict_files(predictor: Predictor, paths: Sequence[Path]) -> list[Predictio
             raise CalwrapError(f"{path} has no images in it.")
     batches = [images[start : start + 256] for start in range(0, len(images), 256)]
     return found + [
-        record for batch in progress(batches, "Predicting", len(batches)) for record in _answers(predictor, batch)
+        record
+        for batch in progress(batches, "Predicting", len(batches))
+        for record in _answers(predictor, batch, probabilities)
     ]
 
 
-def _answers(predictor: Predictor, batch: list[Path]) -> list[Prediction]:
+def _answers(predictor: Predictor, batch: list[Path], probabilities: bool) -> list[Prediction]:
     """A batch that fails is halved until the files at fault stand alone."""
     try:
-        answers = records(predictor.predict(batch), predictor.classes)
+        answers = records(predictor.predict(batch), model_of(predictor), probabilities)
         return [Prediction(path=str(path)) | record for path, record in zip(batch, answers, strict=True)]
     except CalwrapError as error:
         if len(batch) == 1:
             return [{"path": str(batch[0]), "error": str(error)}]
-    return _answers(predictor, batch[: len(batch) // 2]) + _answers(predictor, batch[len(batch) // 2 :])
+    halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+    return [record for half in halves for record in _answers(predictor, half, probabilities)]

@@ -1,4 +1,4 @@
-"""Run a calibrated file from Python, with nothing but ONNX Runtime, NumPy and Pillow."""
+"""Run a calibrated file from Python, with no need of torch."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calwrap.data.by_name import as_features, as_scores
 from calwrap.data.images import ImageLike
-from calwrap.data.readers import arrays, tables
-from calwrap.data.readers.frames import is_frame
-from calwrap.data.readers.objects import as_array, from_object
-from calwrap.data.roles import Roles
+from calwrap.data.readers import arrays
+from calwrap.data.readers.objects import as_array, as_table
+from calwrap.data.readers.records import is_records
+from calwrap.data.readers.table_formats import is_table_file
 from calwrap.data.rows import WHOLE
 from calwrap.runtime.loaded import Arrays, LoadedModel
 from calwrap.runtime.ports import array_feeds
 from calwrap.runtime.prefetch import prefetched
 from calwrap.runtime.sessions import stacked
+from calwrap.runtime.streaming import fed_blocks, rows_in_a_run, takes_tables
 from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.results import ManifestJson, manifest_json
 from calwrap.system.files import PathLike, existing_file
-from calwrap.system.notices import warn
 
 DEFAULT_BATCH = 64
 THREADED_SIDE, DECODED_AHEAD = 96, 8  # a smaller model's images decode sooner than a thread could take them
@@ -36,6 +35,7 @@ class Predictor:
         self._batch_size = DEFAULT_BATCH if batch_size is None else batch_size
         check_count("--batch-size", self._batch_size, 1)
         self._model = LoadedModel(path, device)
+        self._table_batch = rows_in_a_run(self._model, batch_size, DEFAULT_BATCH)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -57,19 +57,32 @@ class Predictor:
 
         Images are paths, encoded bytes, Pillow images or uint8 arrays, of any sizes. An array is one image
         if it is [H, W] or [H, W, 1, 3 or 4], and a batch otherwise. A file that keeps its model's own inputs
-        takes a dict of arrays by input name, one array if it has one input, or the path of an .npz or .h5. One
-        that takes a matrix of numbers also takes a DataFrame or a CSV, whose columns are matched by name.
+        takes a dict of arrays by input name, one array if it has one input, or the path of an .npz or .h5.
+
+        A table model also takes a DataFrame, a list of dicts, or the path of a CSV, Parquet or JSON lines file, and
+        columns are matched by name. A text model takes those or a list of strings, and adds the array `truncated`.
         """
+        if (table := self._table(images)) is not None:
+            blocks = fed_blocks(self._model, table)
+            return stacked([self._model.run([each.feeds], self._table_batch)[0] for each in blocks])
         columns = self._columns(images)
         batches = self._image_batches(_listed(images)) if columns is None else self._array_batches(columns)
         return stacked([outputs for batch in batches for outputs in self._model.run(batch, self._batch_size)])
+
+    def _table(self, given: Any) -> Any:
+        if not takes_tables(self._model):
+            return None
+        if isinstance(given, str | os.PathLike) and os.path.isfile(given):  # noqa: PTH113  (a sentence may be too long)
+            return given if is_table_file(given) else None
+        if isinstance(given, Mapping) and is_records([given]):
+            return [given]
+        table = given if is_records(given) else as_table(given, self._model.roles)
+        return given if table is None and is_table_file(given) else table
 
     def _columns(self, given: Any) -> Mapping[str, Any] | None:
         """The named arrays, or None if this is images."""
         if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in arrays.SUFFIXES:
             return arrays.read_columns(existing_file(given))
-        if self._model.manifest.input.kind in ("own", "scores") and (is_frame(given) or _is_csv(given)):
-            return self._table_columns(given)
         if isinstance(given, Mapping):
             return {name: as_array(column) for name, column in given.items()}
         kind, name = self._model.manifest.input.kind, self._model.inputs[0].name
@@ -80,23 +93,6 @@ class Predictor:
             isinstance(each, os.PathLike | bytes | Image.Image) for each in (given, first)
         )
         return {name: as_array(given)} if kind in ("own", "scores") and not encoded else None
-
-    def _table_columns(self, given: Any) -> Mapping[str, Any]:
-        manifest = self._model.manifest
-        roles = Roles(
-            tuple(manifest.data.label_columns), manifest.data.id_column, scores=manifest.input.kind == "scores"
-        )
-        table = (
-            from_object(given, labelled=False)
-            if is_frame(given)
-            else tables.read_unlabelled_csv(existing_file(given), roles)
-        )
-        rows = table.split(WHOLE)
-        if roles.scores:
-            return as_scores(table.title, rows, manifest.classes).source.columns
-        if rows.source.headings and not manifest.data.columns:
-            warn("The file was made from arrays, so it knows no column names and takes these by position.")
-        return as_features(table.title, rows, manifest.data.columns).source.columns
 
     def _array_batches(self, columns: Mapping[str, Any]) -> Iterator[list[Arrays]]:
         rows = arrays.from_columns("The input", columns, labelled=False).split(WHOLE)
@@ -121,8 +117,9 @@ class Predictor:
         yield batch
 
 
-def _is_csv(given: Any) -> bool:
-    return isinstance(given, os.PathLike | str) and Path(given).suffix.lower() in tables.SUFFIXES
+def model_of(predictor: Predictor) -> LoadedModel:
+    """For calwrap's own commands. It is no attribute, so that it is no part of the public class."""
+    return predictor._model
 
 
 def _listed(images: Any) -> list[ImageLike]:

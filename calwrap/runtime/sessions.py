@@ -88,6 +88,7 @@ class Session:
             raise _no_cuda("ONNX Runtime could not load its CUDA libraries (it needs CUDA 13 and cuDNN 9)")
         self.inputs, self.outputs = self._session.get_inputs(), self._session.get_outputs()
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._input_names = {each.name for each in self.inputs}
         self._output_names = [output.name for output in self.outputs]
         self._bound = not self.on_cpu and not any("string" in each.type for each in (*self.inputs, *self.outputs))
         if not self.on_cpu and (strays := nodes_on_cpu(self._session)):
@@ -98,10 +99,11 @@ class Session:
         return self.provider == CPU
 
     def run(self, feeds: Mapping[str, np.ndarray], step: int | None = None) -> dict[str, np.ndarray]:
-        """With `step`, only that many rows at a time."""
+        """With `step`, only that many rows at a time. Feeds that are not inputs are passed over."""
         if step:
             starts = range(0, len(next(iter(feeds.values()))), step)
             return stacked([self.run({name: rows[at : at + step] for name, rows in feeds.items()}) for at in starts])
+        feeds = {name: values for name, values in feeds.items() if name in self._input_names}
         try:
             outputs = self._run_bound(feeds) if self._bound else self._session.run(None, feeds)
             return dict(zip(self._output_names, outputs, strict=True))

@@ -14,12 +14,15 @@ from calwrap.schema.errors import CalwrapError, cause, check_format
 from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 
-FORMAT = 2  # the newest. A file has the lowest that describes it: 2 only with `decision`, or for multi-label
+FORMAT = 2  # the newest. A file has the lowest that fits: 2 only with `decision`, several labels or a tokenizer
 KEY = "calwrap"
 # These are kept apart from the manifest because they are long.
 HISTORY_KEY = "calwrap.history"  # the training run's epochs
 ROWS_KEY = "calwrap.rows"  # a short hash of each row that was trained or calibrated on
 BASELINE_KEY = "calwrap.baseline"  # what `--adapt` needs of the labelled rows
+
+TOKENIZER_KEY = "calwrap.tokenizer"  # a text model's tokenizer.json
+CATEGORIES_KEY = "calwrap.categories"  # for each column of a table, the text values that the model knows
 
 Stored = TypeVar("Stored")
 InputKind = Literal["image", "tensor", "own", "scores"]
@@ -31,6 +34,7 @@ class InputSpec:
     kind: InputKind  # image: uint8 images. tensor: normalised images. own: the source's inputs. scores: no backbone
     preprocessing: Preprocessing | None = None
     row_by_row: bool = False  # a row's answer would depend on its batch
+    most_tokens: int | None = None  # in a file that has a tokenizer: a longer text is cut short
 
     def __post_init__(self) -> None:
         if (self.preprocessing is None) == (self.kind in ("image", "tensor")):
@@ -127,7 +131,7 @@ class DataRecord:
     pixel_mean: list[float] | None = None  # of the images, for `--ood gaussian`
     pixel_std: list[float] | None = None
     training_sketch: Sketch = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
-    columns: list[str] = field(default_factory=list)  # the headings of a table of features
+    columns: list[str] = field(default_factory=list)  # the headings of a table, in the order of the inputs
     class_mix: list[Share] | None = None  # each class's share of the rows
     label_columns: list[str] = field(default_factory=list)  # as --label named them
     id_column: str | None = None
@@ -155,6 +159,7 @@ class Manifest:
     costs: CostTable | None = None
     prior: PriorRecord | None = None
     multi_label: bool = False
+    column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
 
     def __post_init__(self) -> None:
         if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):

@@ -31,6 +31,7 @@ class InputJson(TypedDict):
     kind: InputKind
     preprocessing: PreprocessingJson | None
     row_by_row: bool
+    most_tokens: int | None
 
 
 class DataJson(TypedDict):
@@ -73,10 +74,15 @@ class ManifestJson(TypedDict):
     costs: CostTable | None
     prior: PriorRecord | None
     multi_label: bool
+    column_gate: bool
 
 
 def manifest_json(manifest: Manifest) -> ManifestJson:
     return json.loads(json.dumps(asdict(manifest)))
+
+
+def has_decision(manifest: ManifestJson) -> bool:
+    return bool(manifest["costs"] or manifest["prior"] or manifest["adaptation"])
 
 
 class TrainResult(TypedDict):
@@ -141,6 +147,7 @@ Prediction = TypedDict(
     "Prediction",
     {
         "path": str,
+        "id": str,  # of a table's row
         "label": int,
         "class": str,
         "decision": str,
@@ -150,6 +157,9 @@ Prediction = TypedDict(
         "abstain": bool,
         "reason": str | None,
         "novelty": float,
+        "column": str | None,  # that made a table's row novel
+        "truncated": bool,  # the model read only the start of the text
+        "probabilities": dict[str, float],
         "prediction_set": list[str],
         "error": str,  # with `path` alone, for an input that cannot be read
     },

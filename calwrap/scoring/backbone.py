@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from calwrap.data import damage
 from calwrap.data.rows import Rows
 from calwrap.data.shifts import CLEAN, shift_images
 from calwrap.data.sources import Columns
+from calwrap.data.texts import LENGTHS, TextSource
 from calwrap.data.views import Views
 from calwrap.graph import names
 from calwrap.graph.assembly import digest, joined
-from calwrap.graph.builder import dimensions
+from calwrap.graph.builder import dimensions, ports_of
 from calwrap.graph.prefix import normalising_half, resizing_half
-from calwrap.runtime.ports import Port, array_feeds
+from calwrap.runtime.by_length import run_by_length
+from calwrap.runtime.ports import array_feeds
 from calwrap.runtime.prefetch import prefetched
 from calwrap.runtime.sessions import CPU, CUDA, PROVIDER_OPTIONS, Session, check_device, cuda_problem
 from calwrap.schema.errors import CalwrapError, check_count
@@ -32,13 +33,14 @@ from calwrap.system.notices import note, progress
 
 Feeds = dict[str, np.ndarray]
 BATCH_PIXELS = 2**19  # the default batch holds about this many, which keeps feature maps near the CPU's cache
+SORTED_TEXTS, TEXTS_IN_A_RUN = 512, 64
 
 
 @dataclass(frozen=True)
 class Scores:
     """A backbone's outputs for some rows, as [N, width] HDF5 datasets."""
 
-    columns: Columns  # by the name of the backbone's output: the logits, and then the taps
+    columns: Columns  # by the name of the backbone's output: the logits, the taps, and a table's columns
     cached: bool
 
     @property
@@ -47,7 +49,7 @@ class Scores:
 
     @property
     def taps(self) -> list[Any]:
-        return list(self.columns.values())[1:]
+        return [column for name, column in self.columns.items() if name.startswith(names.TAP)]
 
 
 class Backbone:
@@ -60,7 +62,8 @@ class Backbone:
             if input_spec.preprocessing
             else (declared, 1 if input_spec.kind == "scores" else 32)
         )
-        self.batch_size = max(8, min(512, BATCH_PIXELS // (size[0] * size[1]))) if batch_size is None else batch_size
+        usual = SORTED_TEXTS if input_spec.most_tokens else max(8, min(512, BATCH_PIXELS // (size[0] * size[1])))
+        self.batch_size = usual if batch_size is None else batch_size
         check_count("--batch-size", self.batch_size, 1)
         self._sessions: dict[bool, Session] = {}
 
@@ -119,11 +122,9 @@ class Backbone:
             raise CalwrapError(f"--shift {shift} alters raw images, so it needs a file and data that are raw images.")
         if self.input_spec.kind == "image" and "images" in rows.source.columns:
             rows.check_images()  # they are not uint8, and this says so
-        ports = [
-            Port(value.name, helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type), dimensions(value))
-            for value in self.model.graph.input
-        ]
-        return array_feeds(ports, rows.source.columns, rows.index)
+        if isinstance(rows.source, TextSource):
+            return rows.source.feeds(rows.index)
+        return array_feeds(ports_of(self.model.graph), rows.source.columns, rows.index)
 
     def graph_feeds(self, rows: Rows) -> Feeds:
         """What the model's own inputs receive."""
@@ -133,11 +134,16 @@ class Backbone:
         return Session(self._normaliser().SerializeToString()).run(feeds, step=1)
 
     def run(self, feeds: Feeds) -> Feeds:
+        if LENGTHS in feeds:
+            return run_by_length(self._session(False), feeds, 1 if self.input_spec.row_by_row else TEXTS_IN_A_RUN)
         return self._session(names.PIXELS in feeds).run(feeds, 1 if self.input_spec.row_by_row else None)
 
     def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
         """Labels play no part, and neither does the order of clean rows, which moving one to another class changes."""
         path = self._entry_path(np.sort(rows.hashes) if shift == CLEAN else rows.hashes, None, shift, seed)
+        if isinstance(rows.source, TextSource):
+            path = cache.entry_path(path.name, rows.source.tokenizer.digest)
+            rows.source.warn_of_truncation(rows.index)
         entry = cache.read_in_order(path, rows.hashes)
         # The first entries were named for their labels too, with 0 for a row that has none.
         entry = entry or cache.read_entry(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), len(rows))

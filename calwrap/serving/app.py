@@ -13,8 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from calwrap import __version__
+from calwrap.runtime.answer_tables import Answers
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictions import records
+from calwrap.runtime.streaming import takes_tables
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.results import manifest_json
 from calwrap.serving import protocol
@@ -22,6 +24,7 @@ from calwrap.serving.admission import Admission
 from calwrap.serving.batching import Batcher
 from calwrap.serving.gauges import Monitor
 from calwrap.serving.limits import Limits, Refusal
+from calwrap.serving.table_requests import TableRequest, form_of, from_files, from_json
 from calwrap.serving.uploads import decode_uploads, open_uploads, read_uploads
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -95,18 +98,39 @@ class Service:
         return Response(content, 200, {protocol.LENGTH_HEADER: str(head)}, "application/octet-stream")
 
     async def predict(self, request: Request, name: str, body: bytes) -> Response:
-        model, uploads = self.models[name], await read_uploads(request.headers, body, self.limits)
+        model, kind = self.models[name], request.headers.get("content-type", "").lower()
+        if kind.startswith("application/json") or (takes_tables(model) and body.lstrip()[:1] == b"{"):
+            small = len(body) < INLINE_BYTES // 16
+            return await self._answer_rows(
+                model, name, await self._offloaded(small, from_json, model, body, self.limits)
+            )
+        if not takes_tables(model):
+            return await self._answer_images(model, name, request, body)
+        if not kind.startswith(("text/csv", "multipart/form-data")):
+            raise Refusal(415, f"This model takes {model.takes()}.")
+        uploads = (
+            [("", body)] if kind.startswith("text/csv") else await read_uploads(request.headers, body, self.limits)
+        )
+        start = request.query_params.get("start")
+        return await self._answer_rows(
+            model, name, await self._offloaded(False, from_files, model, uploads, start, self.limits)
+        )
+
+    async def _answer_rows(self, model: LoadedModel, name: str, asked: TableRequest) -> Response:
+        outputs = await self._batchers[name].answer([rows.feeds for _, rows in asked.parts]) if asked.parts else []
+        blocks = (Answers(*part, each) for part, each in zip(asked.parts, outputs, strict=True))
+        predictions = [record for block in blocks for record in block.records(model, probabilities=False)]
+        return as_json({"format": 1, "predictions": predictions} | ({"more": True} if asked.more else {}))
+
+    async def _answer_images(self, model: LoadedModel, name: str, request: Request, body: bytes) -> Response:
+        uploads = await read_uploads(request.headers, body, self.limits)
         headers, pixels = await self._offloaded(len(body) < INLINE_BYTES, open_uploads, uploads, self.limits)
         decoded = await self._offloaded(max(len(body), pixels) < INLINE_BYTES, decode_uploads, model, headers)
         readable = [each for each in decoded if not isinstance(each, CalwrapError)]
         answers = iter(await self._batchers[name].answer(readable) if readable else ())
         predictions = [
             {"path": path}
-            | (
-                {"error": str(each)}
-                if isinstance(each, CalwrapError)
-                else next(records(next(answers), model.manifest.classes))
-            )
+            | ({"error": str(each)} if isinstance(each, CalwrapError) else next(records(next(answers), model)))
             for (path, _), each in zip(uploads, decoded, strict=True)
         ]
         document = {"format": 1, "predictions": predictions}
@@ -124,9 +148,9 @@ class Service:
         return as_json({"name": self._name(request), "ready": True})
 
     async def manifests(self, request: Request) -> Response:
-        return as_json(
-            {"format": 1, "models": {name: manifest_json(model.manifest) for name, model in self.models.items()}}
-        )
+        manifests = {name: manifest_json(model.manifest) for name, model in self.models.items()}
+        forms = {name: form_of(model) for name, model in self.models.items()}
+        return as_json({"format": 1, "models": manifests, "forms": forms})
 
     async def metrics(self, request: Request) -> Response:
         return Response(generate_latest(self.monitor.registry), headers={"content-type": CONTENT_TYPE_LATEST})
@@ -134,7 +158,8 @@ class Service:
 
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
-    page = (files("calwrap.serving") / "page.html").read_bytes()
+    page, script = ((files("calwrap.serving") / name).read_bytes() for name in ("page.html", "page.js"))
+    page = page.replace(b"/* page.js */", script)
     about = {"name": "calwrap", "version": __version__, "extensions": ["binary_tensor_data"]}
     for path in "/predict", "/models/{name}/predict":
         app.add_route(path, service.queued(service.predict), ["POST"])

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from calwrap.runtime.loaded import Arrays
-from calwrap.runtime.ports import Port
 from calwrap.schema.errors import CalwrapError, cause, listing
+from calwrap.schema.port import Port
 from calwrap.serving.limits import Limits, Refusal
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
@@ -81,7 +81,8 @@ def read_request(
     if any("classification" in _parameters(each) for each in wanted.values()):
         raise CalwrapError('The classification extension is not supported. Ask for "label" and "confidence".')
     formats = {name: bool(_parameters(each).get("binary_data", binary)) for name, each in wanted.items()}
-    return InferRequest(_typed(document.get("id") or "", str, '"id"') or None, feeds, formats)
+    given_id = document.get("id")
+    return InferRequest(None if given_id is None else _typed(given_id, str, '"id"'), feeds, formats)
 
 
 def write_response(model: str, request: InferRequest, outputs: Arrays) -> tuple[bytes, int | None]:
@@ -99,7 +100,7 @@ def write_response(model: str, request: InferRequest, outputs: Arrays) -> tuple[
             tensor["data"] = values.ravel().tolist()
         tensors.append(tensor)
     document = {"model_name": model, "model_version": "1", "outputs": tensors} | (
-        {"id": request.id} if request.id else {}
+        {} if request.id is None else {"id": request.id}
     )
     head = json.dumps(document, separators=(",", ":")).encode()
     return b"".join([head, *tail]), len(head) if tail else None

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from calwrap.runtime.loaded import LoadedModel
-from calwrap.runtime.ports import Port
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.port import Port
 from calwrap.serving.protocol import datatype
 from calwrap.system.files import write_atomically
 

@@ -1,9 +1,10 @@
-"""Images sent as a multipart form."""
+"""Files sent as a multipart form."""
 
 import logging
 from collections.abc import AsyncGenerator
 
 from PIL import Image
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
@@ -14,7 +15,7 @@ from calwrap.serving.limits import Limits, Refusal
 
 logging.getLogger("python_multipart").setLevel(logging.ERROR)  # the client is told, and may not fill our log
 
-HOW = 'Send images as multipart/form-data in the field "file", as in curl -F file=@photo.jpg.'
+HOW = 'Send files as multipart/form-data in the field "file", as in curl -F file=@photo.jpg.'
 Upload = tuple[str, bytes]
 
 
@@ -31,6 +32,10 @@ async def read_uploads(headers: Headers, body: bytes, limits: Limits) -> list[Up
     except (MultiPartException, ValueError, LookupError) as error:
         message = getattr(error, "message", cause(error))
         raise Refusal(413 if "Too many" in message else 400, f"The form cannot be read: {message}") from error
+    boundary = parse_options_header(headers["content-type"])[1][b"boundary"]
+    if b"--" + boundary + b"--" not in body:  # the parser drops a file that is cut off, and says nothing
+        await form.close()
+        raise CalwrapError("The form was cut off before its end. Send it again.")
     uploads = [(each.filename or "", each.file.read()) for each in form.getlist("file") if isinstance(each, UploadFile)]
     await form.close()
     if not uploads:

@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from pathlib import Path
 
-from calwrap.data.readers.csv_files import Table
+from calwrap.data.readers.blocks import Table
+from calwrap.data.readers.cells import TRUTHS
 from calwrap.schema.errors import CalwrapError
 from calwrap.system.notices import warn
 
-TRUTHS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no"], False)
+LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
 
 
 def truth(table: Table, line: int, at: int) -> bool:
@@ -19,7 +19,7 @@ def truth(table: Table, line: int, at: int) -> bool:
     return TRUTHS[word]
 
 
-def spelled_alike(path: Path, labels: list[str]) -> list[str]:
+def spelled_alike(path: str, labels: list[str]) -> list[str]:
     """Each label in its commonest letter case. Single letters are never merged: "a" and "A" may be two classes."""
     counts, usual = Counter(labels), dict[str, str]()
     for name in sorted(counts, key=lambda each: (counts[each], each), reverse=True):

@@ -1,17 +1,20 @@
-"""A CSV's columns of numbers."""
+"""A table's columns of scores."""
 
 import re
 from collections.abc import Collection
 
 import numpy as np
 
-from calwrap.data.readers.csv_files import Table, word_of
+from calwrap.data.readers.blocks import Table, word_of
 from calwrap.data.readers.folders import class_name
 from calwrap.schema.errors import CalwrapError
 
 NUMBER = r"[-−+]?[\d.,]+([eE][-+]?\d+)?%?"
-OTHER_WORDS = ("", "id", "index", "row", "unnamed0", "split")  # columns that are never scores
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?")
+OTHER_WORDS = ("", "id", "index", "row", "unnamed0", "indexlevel0", "split")  # columns that are never scores
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER, cell))
 
 
 def holds_numbers(table: Table, at: int) -> bool:
@@ -19,8 +22,9 @@ def holds_numbers(table: Table, at: int) -> bool:
 
 
 def read_numbers(table: Table, taken: Collection[int | None]) -> tuple[np.ndarray, list[str]]:
-    """The columns of scores or features, and their headings."""
+    """The columns of scores, and their headings."""
     columns = [at for at, name in enumerate(table.header) if at not in taken and word_of(name) not in OTHER_WORDS]
+    columns = columns if any(table.header) else list(range(len(table.header)))
     columns = [at for at in columns if any(re.search(r"\d", row[at]) for row in table.rows.values())]  # not remarks
     if not columns:
         raise CalwrapError(
@@ -32,8 +36,6 @@ def read_numbers(table: Table, taken: Collection[int | None]) -> tuple[np.ndarra
 
 def _number(table: Table, line: int, at: int) -> float:
     text = table.rows[line][at].replace("−", "-")
-    if text.casefold() in table.missing:
-        return np.nan
     try:
         value = float((text.replace(",", ".") if table.decimal_comma else text).removesuffix("%"))
         return value / 100 if text.endswith("%") else value

@@ -13,13 +13,14 @@ from PIL import Image
 
 from calwrap.data.images import GREY_MODES, decode, to_pillow
 from calwrap.data.readers.arrays import from_columns
-from calwrap.data.readers.frames import frame_source, is_frame
+from calwrap.data.readers.records import frame_block, is_frame, is_records
+from calwrap.data.readers.table_formats import TITLE
+from calwrap.data.readers.tables import read_labelled, read_unlabelled
 from calwrap.data.roles import NO_ROLES, Roles
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.sources import UNNAMED, FileSource
+from calwrap.data.texts import TEXT
 from calwrap.schema.errors import CalwrapError
-
-TITLE = "The data"
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -30,16 +31,33 @@ def as_array(value: Any) -> np.ndarray:
     return array.astype(str) if array.dtype.kind == "O" else array
 
 
+def as_table(given: Any, roles: Roles) -> Any:
+    """A DataFrame, rows as dicts, or a text model's sentences, in a form that the table readers take. Or else None."""
+    if is_frame(given) or (roles.intake and is_records(given)):
+        return given
+    if roles.intake and isinstance(given, Mapping):
+        by_input = all(port.name in given for port in roles.intake.ports)
+        flat = all(len(getattr(each, "shape", (0,))) == 1 and np.iterable(each) for each in given.values())
+        nested = any(isinstance(each, list) and each and isinstance(each[0], list) for each in given.values())
+        by_column = roles.intake.takes_text or (roles.intake.takes_columns and len(roles.intake.names) > 1)
+        return given if flat and by_column and not (by_input or nested) else None
+    if roles.intake and roles.intake.takes_text and hasattr(given, "__len__"):
+        texts = np.ravel(given) if isinstance(given, np.ndarray) else [given] if isinstance(given, str) else given
+        if any(isinstance(each, str) for each in texts):
+            return frame_block(TITLE, {TEXT: texts})
+    return None
+
+
 def from_object(data: Any, labelled: bool = True, roles: Roles = NO_ROLES) -> Dataset:
     """Unless `labelled`, an array will do, and so will items that are inputs alone."""
-    if not labelled and is_frame(data):
-        return Dataset(TITLE, {WHOLE: Rows.unlabelled(frame_source(TITLE, data), len(data))}, None)
-    if isinstance(data, tuple | list) and len(data) == 2 and is_frame(data[0]):
-        source = frame_source(TITLE, data[0])
-        dataset = from_object((source.columns[UNNAMED], data[1]), labelled, roles)
-        return dataclasses.replace(dataset, splits={WHOLE: dataclasses.replace(dataset.split(WHOLE), source=source)})
-    if is_frame(data):
-        raise CalwrapError("Give a DataFrame with its labels beside it: data=(features, labels).")
+    if not labelled and (table := as_table(data, roles)) is not None:
+        return read_unlabelled(table, roles)
+    if (is_frame(data) or is_records(data) or isinstance(data, Mapping)) and as_table(data, roles) is not None:
+        return read_labelled(data, roles)
+    if isinstance(data, tuple | list) and len(data) == 2 and (table := as_table(data[0], roles)) is not None:
+        inputs = read_unlabelled(table, roles).split(WHOLE)
+        dataset = from_columns(TITLE, {UNNAMED: inputs.index, "labels": as_array(data[1])})
+        return dataclasses.replace(dataset, splits={WHOLE: Rows.of(inputs.source, dataset.split(WHOLE).labels)})
     if not labelled and hasattr(data, "shape"):
         data = {UNNAMED: data}
     if isinstance(data, Mapping) or (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calwrap.data.readers.csv_files import word_of
+from calwrap.data.readers.blocks import word_of
 from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, listing
 
@@ -121,16 +121,15 @@ def _binary_classes(heading: str, labels: Collection[str]) -> tuple[str, ...] | 
     return next(label for label in labels if label != named[-1]), named[-1]
 
 
-def classes_named(headings: Sequence[str], known: Sequence[str]) -> tuple[str, ...] | None:
-    """The classes that columns of scores are headed with, if they are these."""
-    wanted = sorted(name.casefold() for name in known)
-    backwards = [name[::-1] for name in headings]  # cat_score, dog_score
-    ends = [name[::-1] for name in without_stem(backwards)]
-    spellings = (list(headings), without_stem(headings), ends) if len(headings) > 1 else ()
-    return next((tuple(names) for names in spellings if sorted(name.casefold() for name in names) == wanted), None)
-
-
-def without_stem(headings: Sequence[str]) -> list[str]:
-    """p_cat, p_dog → cat, dog"""
-    stem = re.match(r"(.*[_ .:-]|logit|score|prob|p(?=\d))?", os.path.commonprefix(headings) + "0", re.IGNORECASE)  # noqa: RUF071
-    return [name[stem.end() if stem else 0 :] for name in headings]
+def label_score_columns(title: str, headings: Sequence[str], labels: Sequence[str]) -> list[int] | None:
+    """Where a row has several labels: the position of each one's score, unless no heading names a label."""
+    stem = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(labels)))  # noqa: RUF071  (is_cat, is_dog → cat, dog)
+    for names in labels, [label.removeprefix(stem) for label in labels]:
+        if all(names) and (found := _named(title, headings, np.zeros((1, len(headings))), names)):
+            named = found.classes or map(str, range(len(found.positions)))
+            return [dict(zip(named, found.positions, strict=True))[name] for name in names]
+    if any(mentions(heading, label) for heading in headings for label in labels):
+        raise CalwrapError(
+            f"{title} needs a score for each of {listing(labels)}, all named alike: {listing(headings)}."
+        )
+    return None

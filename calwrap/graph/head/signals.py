@@ -23,6 +23,7 @@ class Signals:
     distances: str | None = None  # [N, taps]: each tap's standardised distance from familiar rows
     taps: tuple[onnx.ValueInfoProto, ...] = ()  # all that the backbone offers, in order of depth
     outputs: tuple[onnx.ValueInfoProto, ...] = ()
+    extra_outputs: tuple[onnx.ValueInfoProto, ...] = ()  # they come after the decision's
 
 
 class Stage(Protocol):

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.head.column_gate import ColumnGate
 from calwrap.graph.head.decision import Decision
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.prior import Prior
@@ -25,16 +26,25 @@ class Head:
     decision: Stage = field(default_factory=Decision)
     tap_widths: tuple[int, ...] = ()
     prior: Prior | None = None
+    column_gate: ColumnGate | None = None
+
+    @property
+    def novelty_threshold(self) -> float | None:
+        by_taps = self.novelty.threshold if self.novelty else None
+        return self.column_gate.threshold if self.column_gate and by_taps is None else by_taps
 
     def build(self) -> onnx.ModelProto:
         add = Builder(names.HEAD)
         signals = self._from_logits(add)
-        stages: tuple[Stage | None, ...] = self.scaling, self.novelty, self.confidence, self.prior, self.decision
-        for stage in filter(None, stages):
+        stages: tuple[Stage | None, ...] = self.scaling, self.novelty, self.column_gate, self.confidence, self.prior
+        for stage in filter(None, (*stages, self.decision)):
             signals = stage.build(add, signals)
         read = {name for node in add.nodes for name in node.input}
         taps = [tap for tap in signals.taps if tap.name in read]
-        return add.model([tensor(names.LOGITS, np.float32, ["N", self.classes]), *taps], signals.outputs)
+        if self.column_gate:
+            taps.append(tensor(names.COLUMNS, np.float32, ["N", len(self.column_gate.ranges.median)]))
+        logits = tensor(names.LOGITS, np.float32, ["N", self.classes])
+        return add.model([logits, *taps], [*signals.outputs, *signals.extra_outputs])
 
     def _from_logits(self, add: Builder) -> Signals:
         gaps = add("Sub", names.LOGITS, add("ReduceMax", names.LOGITS, [1]))

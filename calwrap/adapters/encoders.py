@@ -1,0 +1,61 @@
+"""What the encoders in a table model's graph know of each column's categories."""
+
+import copy
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from calwrap.data.intake import Intake
+from calwrap.graph import endings
+from calwrap.graph.builder import ports_of
+from calwrap.graph.edits import prune
+from calwrap.runtime.sessions import Session
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import CATEGORIES_KEY
+
+ENCODERS = {"OneHotEncoder", "LabelEncoder", "CategoryMapper"}
+KEYS = ("cats_strings", "keys_strings", "classes_strings", "cats_int64s", "keys_int64s")
+FIRST_MARK = 7_654_321  # whole, and exact in float32
+
+
+def categories_metadata(model: onnx.ModelProto) -> dict[str, str]:
+    """Each column is given a mark of its own, and an encoder that receives a mark reads that column.
+
+    Afterwards the model answers for a category that it does not know, where it would have failed: the gate refuses it.
+    """
+    encoders = [node for node in model.graph.node if node.op_type in ENCODERS]
+    for attribute in (each for node in encoders for each in node.attribute if each.name == "zeros"):
+        attribute.i = 1
+    intake = Intake.of(ports_of(model.graph), {})
+    if not (encoders and intake and not intake.takes_tokens and all(port.width for port in intake.ports)):
+        return {}
+    dtypes = [port.dtype for port in intake.ports for _ in range(port.width or 0)]
+    known: list[dict[str, None]] = [{} for _ in dtypes]
+    for node, received in zip(encoders, _received(model, intake, encoders), strict=True):
+        for at in (int(mark) - FIRST_MARK for mark in received if mark.isdecimal()):
+            if 0 <= at < len(known):
+                known[at] |= dict.fromkeys(_keys(node, dtypes[at].kind == "O"))
+    return {CATEGORIES_KEY: json.dumps([list(each) for each in known])} if any(known) else {}
+
+
+def _received(model: onnx.ModelProto, intake: Intake, encoders: Sequence[onnx.NodeProto]) -> list[list[str]]:
+    probe, feeds, at = copy.deepcopy(model), {}, FIRST_MARK
+    endings.expose(probe, [node.input[0] for node in encoders])
+    prune(probe.graph)
+    for port in intake.ports:
+        marks = np.arange(at, at := at + (port.width or 0)).reshape([1, -1][: len(port.shape)])
+        feeds[port.name] = (marks.astype(str) if port.dtype.kind == "O" else marks).astype(port.dtype)
+    try:
+        found = Session(probe.SerializeToString()).run(feeds)
+    except CalwrapError:  # then no column has known categories, and the model's real rows show any fault
+        return [[] for _ in encoders]
+    return [[str(each).removesuffix(".0") for each in np.ravel(found[node.input[0]]).tolist()] for node in encoders]
+
+
+def _keys(node: onnx.NodeProto, text: bool) -> list[str]:
+    lists = [each for each in node.attribute if each.name in KEYS]
+    if text:
+        return [key.decode(errors="replace") for each in lists for key in each.strings]
+    return [str(key) for each in lists for key in each.ints]

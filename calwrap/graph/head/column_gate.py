@@ -1,0 +1,31 @@
+"""A novelty stage for tables, which reads the inputs themselves: a forest has no taps."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calwrap.calibration.ranges import FARTHEST, Ranges
+from calwrap.graph import names
+from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.head.signals import Signals, at_most
+
+
+@dataclass(frozen=True)
+class ColumnGate:
+    ranges: Ranges
+    threshold: float
+    tap_threshold: float | None = None  # of a gate before this one, whose scale `novelty` then keeps
+
+    def build(self, add: Builder, signals: Signals) -> Signals:
+        ranges = self.ranges
+        gaps = add("Sub", names.COLUMNS, ranges.median)
+        excess = at_most(add, add("Max", add("Div", gaps, ranges.above), add("Div", gaps, -ranges.below)), FARTHEST)
+        excess = add("Where", add("IsNaN", names.COLUMNS), ranges.missing.astype(float), excess)
+        novelty = add("ReduceMax", excess, [1])
+        novel = add("Greater", novelty, self.threshold)
+        column = add("Where", novel, add("ArgMax", excess, axis=1, keepdims=1), -1)
+        output = tensor(add("Squeeze", column, [1], out=names.NOVEL_COLUMN), np.int64, ["N"])
+        if signals.novel and self.tap_threshold is not None:
+            raised = add("Max", signals.novelty, add("Add", novelty, self.tap_threshold - self.threshold))
+            novelty, novel = add("Where", novel, raised, signals.novelty), add("Or", novel, signals.novel)
+        return replace(signals, novelty=novelty, novel=novel, extra_outputs=(output,))
