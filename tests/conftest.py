@@ -3,12 +3,15 @@ import shutil
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
 import calwrap
 from calwrap.cli import main
+from tests.graphs import text_model
 from tests.samples import write_folders
+from tests.table_models import loan_model, loans, word_tokenizer, write_reviews
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,3 +92,23 @@ def browser():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture(scope="session")
+def loan_files(tmp_path_factory, homes):
+    """A forest behind a ColumnTransformer, and a folder with its ONNX file, that file wrapped, and its rows."""
+    folder = tmp_path_factory.mktemp("loans")
+    pipeline = loan_model(folder / "forest.onnx")
+    loans(2000, 1).to_csv(folder / "val.csv", index=False)
+    calwrap.wrap(folder / "forest.onnx", data=folder / "val.csv", id="customer", out=folder / "loans.onnx")
+    return pipeline, folder
+
+
+@pytest.fixture(scope="session")
+def review_model(tmp_path_factory, homes):
+    folder = tmp_path_factory.mktemp("reviews")
+    onnx.save(text_model(), folder / "their.onnx")
+    word_tokenizer().save(str(folder / "tokenizer.json"))
+    data = write_reviews(folder / "val.csv", 600, 0)
+    calwrap.wrap(folder / "their.onnx", data=data, tokenizer=folder, out=folder / "reviews.onnx")
+    return folder / "reviews.onnx"

@@ -22,7 +22,7 @@ from calwrap.graph.builder import dimensions, ports_of
 from calwrap.graph.edits import all_graphs, prune, scrub
 from calwrap.graph.model_file import metadata
 from calwrap.graph.uncalibrated import UncalibratedModel
-from calwrap.graph.upgrade import drop_weight_inputs, relax_batch, upgraded
+from calwrap.graph.upgrade import drop_weight_inputs, relax_batch, set_locale, upgraded
 from calwrap.runtime.by_length import run_by_length
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, listing
@@ -165,4 +165,5 @@ def _depends_on_batch(
 def input_metadata(graph: onnx.ModelProto, tokenizer: FoundTokenizer | None) -> dict[str, str]:
     """What a file records so that it can be given text or a table."""
     drop_weight_inputs(graph)
+    set_locale(graph)
     return {TOKENIZER_KEY: tokenizer.fitted_to(graph)} if tokenizer else categories_metadata(graph)

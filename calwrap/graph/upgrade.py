@@ -1,5 +1,7 @@
 """Bring someone else's model to a form that a prefix and a head can be joined to."""
 
+import sys
+
 import onnx
 import onnx.inliner
 import onnx.version_converter
@@ -17,6 +19,13 @@ def drop_weight_inputs(model: onnx.ModelProto) -> None:
     weights = {weight.name for weight in model.graph.initializer}
     keep_items(model.graph.input, [value.name not in weights for value in model.graph.input])
     model.ir_version = max(model.ir_version, IR_VERSION)
+
+
+def set_locale(model: onnx.ModelProto) -> None:
+    """Afterwards, on Linux, a text pipeline needs no en_US locale, which ONNX Runtime assumes and containers lack."""
+    for node in model.graph.node if sys.platform == "linux" else ():
+        if node.op_type == "StringNormalizer" and all(each.name != "locale" for each in node.attribute):
+            node.attribute.append(helper.make_attribute("locale", "C.UTF-8"))
 
 
 def relax_batch(model: onnx.ModelProto) -> None:

@@ -61,8 +61,8 @@ class LoadedModel:
             return 'text: a table with a "text" column, a list of strings, or {"texts": […]} at a server'
         if self.intake and self.intake.takes_columns:
             return f'the columns {listing(self.intake.names)}: a CSV, a DataFrame, or {{"rows": […]}} at a server'
-        if self.manifest.input.preprocessing:
-            return 'images: at a server, as multipart/form-data in the field "file"'
+        if self.manifest.input.kind == "scores":
+            return "class scores: a CSV with a column for each class, or an array"
         return f"{listing(self.inputs)}: an .npz or .h5, or tensors at a server's /v2/models/NAME/infer"
 
     def run(self, batches: Sequence[Arrays], most_rows: int) -> list[Arrays]:

@@ -99,13 +99,13 @@ class Service:
 
     async def predict(self, request: Request, name: str, body: bytes) -> Response:
         model, kind = self.models[name], request.headers.get("content-type", "").lower()
-        if kind.startswith("application/json") or (takes_tables(model) and body.lstrip()[:1] == b"{"):
+        if not takes_tables(model):
+            return await self._answer_images(model, name, request, body)
+        if kind.startswith("application/json") or body[:100].lstrip()[:1] == b"{":
             small = len(body) < INLINE_BYTES // 16
             return await self._answer_rows(
                 model, name, await self._offloaded(small, from_json, model, body, self.limits)
             )
-        if not takes_tables(model):
-            return await self._answer_images(model, name, request, body)
         if not kind.startswith(("text/csv", "multipart/form-data")):
             raise Refusal(415, f"This model takes {model.takes()}.")
         uploads = (

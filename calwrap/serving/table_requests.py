@@ -10,7 +10,7 @@ from calwrap.data.readers.records import frame_block, records_block
 from calwrap.data.readers.table_formats import SUFFIXES
 from calwrap.data.texts import TEXT
 from calwrap.runtime.loaded import LoadedModel
-from calwrap.runtime.streaming import Fed, fed_blocks, takes_tables
+from calwrap.runtime.streaming import Fed, fed_blocks
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.serving.limits import Limits, Refusal
 from calwrap.serving.uploads import Upload
@@ -58,7 +58,7 @@ def from_json(model: LoadedModel, body: bytes, limits: Limits) -> TableRequest:
         raise CalwrapError(f"The request is not JSON: {cause(error)}.") from error
     keys = [key for key in ("texts", "rows") if isinstance(document, dict) and key in document]
     takes_text = bool(model.intake and model.intake.takes_text)
-    if len(keys) != 1 or not takes_tables(model) or (keys == ["texts"] and not takes_text):
+    if len(keys) != 1 or (keys == ["texts"] and not takes_text):
         raise CalwrapError(f"This model takes {model.takes()}.")
     given: Any = document[keys[0]]
     if not isinstance(given, list) or not given:
@@ -77,9 +77,11 @@ def from_files(model: LoadedModel, uploads: list[Upload], start: str | None, lim
     skipped, room, parts = int(start or 0), limits.max_batch, list[tuple[str, Fed]]()
     for name, content in uploads:
         suffix = PurePath(name).suffix.lower()
-        if suffix and suffix not in UPLOADED:
+        if suffix not in UPLOADED and (suffix or b"\0" in content[:100]):
             hint = " Save it as a CSV." * (suffix in SUFFIXES)
-            raise CalwrapError(f"{name[:200]} is not a CSV or JSON lines. This model takes {model.takes()}.{hint}")
+            raise CalwrapError(
+                f"This file does not take images, or files such as {name[:200]}.{hint} It takes {model.takes()}."
+            )
         with tempfile.TemporaryDirectory(prefix="calwrap-") as folder:
             (path := Path(folder, "upload" + (suffix or ".csv"))).write_bytes(content)
             try:

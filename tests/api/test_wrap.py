@@ -160,7 +160,7 @@ def test_scikit_learn_with_its_zipmap(cli, estimator, names):
     onnx.save(to_onnx(estimator, features[:1]), "m.onnx")
     np.savez("val.npz", X=features[300:], labels=names[labels[300:]])
     printed = cli("wrap", "m.onnx", "--data", "val.npz").stderr
-    assert "as probabilities" in printed and "gate is off" in printed
+    assert "as probabilities" in printed and "gate is off" not in printed
     predictor = calwrap.Predictor(OUT)
     np.testing.assert_array_equal(
         names[predictor.predict(features)["label"]], run_onnx("m.onnx", X=features)["output_label"]
@@ -232,4 +232,4 @@ def test_a_table_model_refuses_other_columns_or_classes_in_another_order(cli):
     cli("wrap", "m.onnx", "--data", "val.csv", "--classes", "low,mid,high", fails="in the order high, low, mid")
     cli("wrap", "m.onnx", "--data", "val.csv")
     for command in "evaluate", "wrap":
-        cli(command, OUT, "--data", "other.csv", fails='called "y". The file takes: x, y, z')
+        cli(command, OUT, "--data", "other.csv", fails='called "y", which the model takes')

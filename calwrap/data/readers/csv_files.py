@@ -178,20 +178,26 @@ def _parsed(layout: Layout) -> Iterator[Block]:
     if layout.offset >= layout.path.stat().st_size:
         return
     try:
+        with layout.path.open(encoding="utf-8", newline="") as text:  # pyarrow prints a traceback for some bad bytes
+            while text.read(BLOCK_BYTES):
+                pass
         with pa.OSFile(str(layout.path)) as file:
             file.seek(layout.offset)
             reader = pyarrow.csv.open_csv(
                 file,
                 pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False),
                 pyarrow.csv.ParseOptions(
-                    layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+                    delimiter=layout.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=set_aside,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
             yield from (block(batch.columns) for batch in reader)
+    except UnicodeDecodeError as error:
+        raise not_utf8(layout.path) from error
     except pa.ArrowInvalid as error:
-        if "UTF8" in str(error):
-            raise not_utf8(layout.path) from error
         fault = "a row is over 1 MB, or a quote is never closed" if "straddl" in str(error) else cause(error)
         raise CalwrapError(f"{layout.path} is not a CSV that can be read: {fault}.") from error
     yield block([pa.array([], pa.string())] * len(names))

@@ -58,7 +58,7 @@ def read_inputs(given: Any, roles: Roles, labelled: bool) -> tuple[ArraySource, 
         others.append(parted.others if labelled else parted.others.only([]))
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     places = Places(others[0].unit, np.concatenate([block.numbers for block in others]))
-    return roles.intake.source(arrays, places, parted.inputs.header), others
+    return roles.intake.source(arrays, places, roles.intake.columns or parted.inputs.header), others
 
 
 def _lines(path: Path, intake: Intake) -> Block:
@@ -71,7 +71,7 @@ def _layout(head: Head, roles: Roles, intake: Intake) -> Layout:
     layout = head.naming(words) or head.above(is_number)
     if layout is None:
         raise CalwrapError(f"{head.path} has no header that names the model's columns: {listing(intake.names)}.")
-    own = [at for at, name in enumerate(layout.header) if word_of(name) in words]
+    own = [at for at, name in enumerate(layout.header) if word_of(name) in intake.header_words()]
     return replace(layout, needed=max(own, default=len(layout.header) - 1) + 1)
 
 

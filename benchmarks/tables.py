@@ -1,0 +1,73 @@
+"""python -m benchmarks.tables FOLDER: Adult from CSV to served answers, and `predict` on millions of rows."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+
+import calwrap
+from benchmarks.table_models import CLASSES, MODELS, adult_splits, features, trained
+from benchmarks.timing import Row, time_ratios
+from tests.servers import serving
+
+PEER = """
+import sys, onnxruntime, pandas
+session, rows = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"]), pandas.read_csv(sys.argv[2])
+feeds = {each.name: rows[[each.name]].fillna("").to_numpy(object) if "string" in each.type
+         else rows[[each.name]].to_numpy("float32") for each in session.get_inputs()}
+label, confidence, reason = session.run(["label", "confidence", "reason"], feeds)
+pandas.DataFrame({"id": rows["person"], "label": label, "confidence": confidence, "reason": reason}).to_csv(sys.argv[3])
+"""
+# A child's peak counts its parent's memory at the fork, so a small process stands between.
+PEAK = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:], stdout=2).pid, 0)[2].ru_maxrss)"
+
+
+def served_labels(folder: Path) -> None:
+    splits = adult_splits(folder)
+    rows, test = json.loads(splits["test"].to_json(orient="records")), folder / "test.csv"
+    for name in MODELS:
+        own = trained(name, splits["train"], folder / f"{name}.onnx").predict(features(splits["test"]))
+        numbered = own.dtype.kind == "i"
+        file = calwrap.wrap(folder / f"{name}.onnx", data=folder / "val.csv", id="person", classes=CLASSES)["path"]
+        with serving(file) as (_, url):
+            replies = (
+                httpx.post(f"{url}/predict", json={"rows": rows[at : at + 256]}) for at in range(0, len(rows), 256)
+            )
+            served = [each["class"] for reply in replies for each in reply.json()["predictions"]]
+        differing = (np.array(served) != (np.array(CLASSES)[own] if numbered else own)).sum()
+        figures = calwrap.evaluate(file, data=test)["sets"]["T0"]
+        print(
+            f"{name}: {differing} of {len(served):,} served labels differ from the pipeline's; ECE "
+            f"{figures['raw']['ece']:.3f} to {figures['calibrated']['ece']:.3f}; novel {figures['refused']['novel']:.2%}"
+        )
+
+
+def streaming(folder: Path) -> None:
+    """With the cheapest of the models, so that reading and writing count for most."""
+    header, _, body = pd.read_csv(folder / "train.csv")[:25_000].to_csv(index=False).partition("\n")
+    small, large, out, model = (
+        folder / each for each in ("small.csv", "large.csv", "out.csv", "XGBoost.calibrated.onnx")
+    )
+    small.write_text(header + "\n" + body * 20)
+    large.write_text(header + "\n" + body * 200)
+    peaks = []
+
+    def ours(rows: Path = large) -> None:
+        command = [sys.executable, "-c", PEAK, sys.executable, "-m", "calwrap", "predict", model, rows, "--csv", out]
+        peaks.append(int(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout))
+        assert out.stat().st_size > rows.stat().st_size / 5
+        out.unlink()
+
+    ours(small)
+    ratios = time_ratios(lambda: subprocess.run([sys.executable, "-c", PEER, model, large, out], check=True), ours, 1)
+    print(Row("`predict` on 5 million CSV rows", "pandas and a bare session", ratios, at_least=1))
+    print(Row("Its peak memory", f"500,000 rows ({peaks[0] // 1024} MB)", [peaks[1] / peaks[0]], at_most=1.5))
+
+
+if __name__ == "__main__":
+    served_labels(Path(sys.argv[1]))
+    streaming(Path(sys.argv[1]))

@@ -1,0 +1,101 @@
+"""python -m benchmarks.text FOLDER: out-of-scope queries, sentiment under shift, and speed against transformers."""
+
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import transformers
+from sklearn.linear_model import LogisticRegression
+
+import calwrap
+from benchmarks.table_models import data_file
+from benchmarks.timing import Row, seconds, time_ratios
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+class Intents(torch.nn.Module):
+    """A linear head on MiniLM's sentence embedding."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.encoder, self.head = transformers.AutoModel.from_pretrained(MINILM).eval(), torch.nn.Linear(384, classes)
+
+    def embedded(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        states = self.encoder(input_ids, attention_mask).last_hidden_state
+        return torch.nn.functional.normalize((states * attention_mask[..., None]).sum(1))
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        return self.head(self.embedded(input_ids, attention_mask))
+
+
+@torch.no_grad()
+def export_intents(out: Path) -> None:
+    rows = pd.read_csv(data_file("clinc150", "train.csv")).sort_values("text", key=lambda each: each.str.len())
+    module, tokenizer = Intents(rows["label"].nunique()), transformers.AutoTokenizer.from_pretrained(MINILM)
+    texts = list(rows["text"])
+    batches = (tokenizer(texts[at : at + 128], padding=True, return_tensors="pt") for at in range(0, len(texts), 128))
+    embedded = torch.cat([module.embedded(each["input_ids"], each["attention_mask"]) for each in batches])
+    fitted = LogisticRegression(C=30, max_iter=200).fit(embedded, rows["label"])
+    module.head.load_state_dict({"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)})
+    calwrap.export(module, data=data_file("clinc150", "val.csv"), tokenizer=tokenizer, classes=fitted.classes_, out=out)
+
+
+def out_of_scope(folder: Path) -> None:
+    if not (folder / "intents.onnx").exists():
+        export_intents(folder / "intents.onnx")
+    val, test, foreign = (data_file("clinc150", f"{name}.csv") for name in ("val", "test", "out_of_scope"))
+    file = calwrap.wrap(folder / "intents.onnx", data=val, novelty_rate=0.05)["path"]
+    own, others = calwrap.evaluate(file, data=test, ood=foreign)["sets"].values()
+    familiar, new = (calwrap.Predictor(file).predict(each)["novelty"] for each in (test, foreign))
+    print(
+        f"CLINC150: accuracy {own['raw']['accuracy']:.3f}; AUROC {others['auroc']:.3f}, by confidence "
+        f"{others['auroc_confidence']:.3f}; refused at 5% false alarms {(new > np.quantile(familiar, 0.95)).mean():.1%}; "
+        f"the file's own gate refuses {others['refused']['novel']:.1%} and {own['refused']['novel']:.1%}"
+    )
+
+
+def sentiment_file(folder: Path) -> Path:
+    """Calibrated on half of the IMDB reviews. The other half is imdb-test.csv."""
+    reviews = pd.read_csv(data_file("sentiment", "imdb.csv")).sample(frac=1, random_state=0)
+    reviews[::2].to_csv(folder / "imdb-val.csv", index=False)
+    reviews[1::2].to_csv(folder / "imdb-test.csv", index=False)
+    if not (folder / "sentiment.onnx").exists():
+        calwrap.export(f"hf:{SST2}", data=folder / "imdb-val.csv", out=folder / "sentiment.onnx")
+    return folder / "sentiment.onnx"
+
+
+def sentiment(folder: Path) -> None:
+    file = sentiment_file(folder)
+    for data in folder / "imdb-test.csv", data_file("sentiment", "tweets.csv"):
+        found = calwrap.evaluate(file, data=data)["sets"]["T0"]
+        print(
+            f"{data.stem}: accuracy {found['raw']['accuracy']:.3f}, ECE {found['raw']['ece']:.3f} to "
+            f"{found['calibrated']['ece']:.3f}, answered {found['coverage']:.1%}, novel {found['refused']['novel']:.1%}"
+        )
+
+
+def against_pipeline(file: Path, work: str, target: float) -> Row:
+    """Seven tweets to each review, shuffled."""
+    tweets, reviews = (pd.read_csv(data_file("sentiment", f"{name}.csv"))["text"] for name in ("tweets", "imdb"))
+    texts = list(pd.concat([tweets[:84], reviews.sample(12, random_state=0)]).sample(frac=1, random_state=0))
+    pipeline: Any = transformers.pipeline("text-classification", SST2, device="cpu")
+    peers = {size: functools.partial(pipeline, texts, batch_size=size, truncation=True) for size in (1, 2, 4, 16)}
+    predictor = calwrap.Predictor(file, device="cpu")
+    pipeline(texts[:4]), predictor.predict(texts[:4])
+    best = min(peers, key=lambda size: seconds(peers[size]))
+    ratios = time_ratios(peers[best], lambda: predictor.predict(texts), 5)
+    return Row(work, f"transformers' `pipeline` at its best batch size, {best}", ratios, at_least=target)
+
+
+if __name__ == "__main__":
+    out_of_scope(Path(sys.argv[1]))
+    sentiment(Path(sys.argv[1]))
+    print(
+        against_pipeline(Path(sys.argv[1], "sentiment.onnx"), "DistilBERT, sentences of mixed length to answers", 1.5)
+    )
