@@ -16,7 +16,8 @@ from tests.servers import serving
 
 PEER = """
 import sys, onnxruntime, pandas
-session, rows = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"]), pandas.read_csv(sys.argv[2])
+session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+rows = pandas.read_csv(sys.argv[2])
 feeds = {each.name: rows[[each.name]].fillna("").to_numpy(object) if "string" in each.type
          else rows[[each.name]].to_numpy("float32") for each in session.get_inputs()}
 label, confidence, reason = session.run(["label", "confidence", "reason"], feeds)
@@ -42,7 +43,8 @@ def served_labels(folder: Path) -> None:
         figures = calwrap.evaluate(file, data=test)["sets"]["T0"]
         print(
             f"{name}: {differing} of {len(served):,} served labels differ from the pipeline's; ECE "
-            f"{figures['raw']['ece']:.3f} to {figures['calibrated']['ece']:.3f}; novel {figures['refused']['novel']:.2%}"
+            f"{figures['raw']['ece']:.3f} to {figures['calibrated']['ece']:.3f}; "
+            f"novel {figures['refused']['novel']:.2%}"
         )
 
 

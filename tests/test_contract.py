@@ -137,6 +137,18 @@ def test_a_stored_file_of_format_2_runs_evaluates_and_rewraps(name):
         assert calwrap.wrap(file, adapt=np.load(data)["logits"], out="again.onnx")["model"]["adaptation"]
 
 
+@pytest.mark.parametrize(("name", "version"), [("text", 2), ("table", 1)])
+def test_a_stored_file_that_takes_a_csv_runs_evaluates_and_rewraps(name, version):
+    file = STORED.with_name(f"format_{version}") / f"{name}.onnx"
+    data, promised = file.with_suffix(".csv"), json.loads(file.with_suffix(".json").read_text())
+    out = calwrap.Predictor(file).predict(data)
+    for output in promised:
+        np.testing.assert_allclose(out[output][:6], promised[output], atol=1e-3, err_msg=output)
+    assert calwrap.evaluate(file, data=data, split="all")["model"]["format"] == version
+    again = calwrap.Predictor(calwrap.wrap(file, data=data, out="again.onnx")["path"]).predict(data)
+    np.testing.assert_allclose(again["logits"], out["logits"], atol=1e-5)
+
+
 def test_a_newer_format_is_refused(cli, stored):
     model = onnx.load("model.onnx")
     for prop in model.metadata_props:

@@ -15,6 +15,7 @@ from calwrap.cli import main
 from tests.graphs import cnn, text_model
 from tests.populations import population, several_labels
 from tests.samples import miscalibrated, write_folders
+from tests.table_models import loans, word_tokenizer, write_reviews
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,6 +33,10 @@ def stand_ins(tmp_path, exported):
         dim.dim_param = "side"
     onnx.save(their, "their.onnx")
     onnx.save(text_model(), "sentiment.onnx")
+    word_tokenizer().save("tokenizer.json")
+    write_reviews("reviews.csv", 200, 0)
+    for seed, part in enumerate(["train", "val", "test"]):
+        loans(600, seed).to_csv(f"loans-{part}.csv", index=False)
     tokens = np.random.default_rng(0).integers(0, 50, (40, 8))
     np.savez("tokens.npz", input_ids=tokens, attention_mask=tokens >= 0, labels=tokens.mean(1) > 25)
     np.savez("logits.npz", **dict(zip(["logits", "labels"], miscalibrated(5000), strict=True)))

@@ -61,13 +61,18 @@ class TapDistances:
         return (logs.astype(float) - self.mean) / self.deviation
 
 
-def fit_gaussians(taps: Sequence[np.ndarray], labels: np.ndarray, classes: int) -> tuple[Gaussian, ...]:
-    """One Gaussian for each early tap; for the last, one for each class where every class has the rows."""
-    by_class = np.bincount(labels, minlength=classes).min() >= ROWS_FOR_A_CLASS_MEAN
-    together = np.zeros_like(labels)
+def fit_gaussians(
+    taps: Sequence[np.ndarray], labels: np.ndarray, classes: int, of_text: bool = False
+) -> tuple[Gaussian, ...]:
+    """One Gaussian for each early tap; for the last, one for each class where every class has the rows.
+
+    Text models have many classes and wide features for their rows, so they make do with fewer, and shrink more.
+    """
+    by_class = np.bincount(labels, minlength=classes).min() >= (2 if of_text else ROWS_FOR_A_CLASS_MEAN)
+    together, ridge = np.zeros_like(labels), max(RIDGE, of_text * taps[-1].shape[1] / len(labels))
     # Activations are skewed. Their roots are much nearer to Gaussian, which tightens the familiar range.
-    early = [_fit(tap, together, max(0.01 * float(np.abs(tap).mean()), SMALLEST)) for tap in taps[:-1]]
-    return (*early, _fit(taps[-1], labels if by_class else together, None))
+    early = [_fit(tap, together, max(0.01 * float(np.abs(tap).mean()), SMALLEST), RIDGE) for tap in taps[:-1]]
+    return (*early, _fit(taps[-1], labels if by_class else together, None, ridge))
 
 
 def _transformed(tap: np.ndarray, softness: float | None) -> np.ndarray:
@@ -76,13 +81,13 @@ def _transformed(tap: np.ndarray, softness: float | None) -> np.ndarray:
     return tap / np.sqrt(np.abs(tap) + softness)
 
 
-def _fit(tap: np.ndarray, groups: np.ndarray, softness: float | None) -> Gaussian:
+def _fit(tap: np.ndarray, groups: np.ndarray, softness: float | None, ridge: float) -> Gaussian:
     features = _transformed(tap.astype(np.float32), softness)
     mean = features.mean(0, dtype=np.float64).astype(np.float32)
     features -= mean
     centres = np.stack([features[groups == group].mean(0) for group in range(groups.max() + 1)])
     features -= centres[groups]
     covariance = (features.T @ features).astype(np.float64) / len(features)
-    covariance += np.eye(len(covariance)) * max(RIDGE * covariance.diagonal().mean(), SMALLEST**2)
+    covariance += np.eye(len(covariance)) * max(ridge * covariance.diagonal().mean(), SMALLEST**2)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T.astype(np.float32)
     return Gaussian(softness, mean, whitening, centres @ whitening, np.bincount(groups) / len(groups))

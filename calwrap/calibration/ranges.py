@@ -27,8 +27,9 @@ class Ranges:
             warnings.simplefilter("ignore", RuntimeWarning)  # a column may be all missing
             median = np.nan_to_num(np.nanmedian(finite, 0))
         below, above = (np.nan_to_num(-np.sort(sign * (finite - median), 0)[spared]).clip(0) for sign in (1, -1))
-        # A constant column has no scale but its own size. A rare flag that was never set is no alarm.
-        least = np.where(below + above > 0, LEAST_REACH * (below + above), np.maximum(np.abs(median), 1))
+        # A constant column has no scale but its own size. If it is whole, it may be a rare flag that was never set.
+        constant = np.maximum(LEAST_REACH * np.abs(median), median == median.round())
+        least = np.where(below + above > 0, LEAST_REACH * (below + above), constant).clip(1e-30)
         missing = np.where(np.isnan(values).sum(0) > spared, 0, FARTHEST)
         return cls(median, np.maximum(below, least), np.maximum(above, least), missing)
 

@@ -11,7 +11,7 @@ HARMFUL_DIRECTIONS, LEAST_HARMED_VIEWS = 12, 30
 # Each witness is standardised, and then counts as slope × itself + offset. That for unknown classes leads among
 # ordinary rows, which it ranks best, and yields in the tail, where it would spend false alarms on hard rows.
 UNKNOWN_CLASS = 0.35, 1.6
-HARMFUL_DAMAGE = 1.0, -0.7
+HARMFUL_DAMAGE = UNUSUAL_TEXT = 1.0, -0.7
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,19 @@ class Witnesses:
 
     @classmethod
     def fit(
-        cls, distances: TapDistances, logits: np.ndarray, taps: Sequence[np.ndarray], harmful: tuple[np.ndarray, ...]
+        cls,
+        distances: TapDistances,
+        logits: np.ndarray,
+        taps: Sequence[np.ndarray],
+        harmful: tuple[np.ndarray, ...],
+        of_text: bool = False,
     ) -> "Witnesses":
         """Scaled on familiar rows that the Gaussians were not fitted on."""
         gaps = logits - logits.max(1, keepdims=True)
         lowest = float(np.quantile(gaps[gaps > -1e20], 0.001))
         unscaled = cls(distances.gaussians[-1].between_classes(), lowest, harmful, np.zeros(0), np.zeros(0))
         features = unscaled.features(distances, logits, taps)
-        recipes, (slopes, offsets) = _recipes(len(taps), len(harmful))
+        recipes, (slopes, offsets) = _recipes(len(taps), len(harmful), of_text)
         weights = recipes / features.std(0).clip(1e-3)[:, None]
         weights *= slopes / (features @ weights).std(0).clip(1e-3)
         offsets = offsets - features.mean(0) @ weights
@@ -69,7 +74,7 @@ def harmful_directions(
     return tuple(directions)
 
 
-def _recipes(taps: int, harmful: int) -> tuple[np.ndarray, np.ndarray]:
+def _recipes(taps: int, harmful: int, of_text: bool) -> tuple[np.ndarray, np.ndarray]:
     """[features, witnesses]: what each witness sums, in the features' deviations. And their slopes and offsets."""
     none, depths = np.zeros(harmful), np.arange(taps)
     witnesses = [
@@ -78,5 +83,7 @@ def _recipes(taps: int, harmful: int) -> tuple[np.ndarray, np.ndarray]:
         (np.r_[0.5**depths * (depths < taps - 1), 0, 0, none], (1.0, 0.0)),  # noise, or another sensor
         (np.r_[np.zeros(taps + 2), none + 1], HARMFUL_DAMAGE),
     ]
+    if of_text:  # its early taps tell a text's length and style, which do a model little harm
+        witnesses = [(np.r_[np.zeros(taps), 1, 1], UNKNOWN_CLASS), (np.r_[depths == taps - 1, 0, 0], UNUSUAL_TEXT)]
     recipes, scales = zip(*(each for each in witnesses if each[0].any()), strict=True)
     return np.array(recipes).T, np.array(scales).T

@@ -23,13 +23,14 @@ MOST_CELLS = 2**24
 def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> Novelty | None:
     if evidence.reference is None or not (options.needs_novelty or evidence.rehearsal):
         return None
-    gaussians = fit_gaussians(evidence.reference.taps, evidence.reference.groups, head.classes)
+    of_text = evidence.rows.scores.of_text
+    gaussians = fit_gaussians(evidence.reference.taps, evidence.reference.groups, head.classes, of_text)
     familiar = evidence.rows.features(evidence.partition.fit[:MOST_ROWS])
     distances = TapDistances.standardised(gaussians, familiar.taps)
     if not options.needs_novelty:
         return Novelty(distances)
     harmful = _harmful_directions(distances, evidence, evidence.rehearsal) if evidence.rehearsal else ()
-    novelty = Novelty(distances, Witnesses.fit(distances, familiar.logits, familiar.taps, harmful))
+    novelty = Novelty(distances, Witnesses.fit(distances, familiar.logits, familiar.taps, harmful, of_text))
     if not options.gate_rate:
         return novelty
     placing = evidence.outcomes(replace(head, novelty=novelty))[evidence.partition.threshold_rows]

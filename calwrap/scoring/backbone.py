@@ -42,6 +42,7 @@ class Scores:
 
     columns: Columns  # by the name of the backbone's output: the logits, the taps, and a table's columns
     cached: bool
+    of_text: bool = False
 
     @property
     def logits(self) -> Any:
@@ -173,7 +174,8 @@ class Backbone:
         if entry is None or not cached:
             batches = [range(len(hashes))[at : at + self.batch_size] for at in range(0, len(hashes), self.batch_size)]
             entry = cache.write_entry(path, hashes, progress(self._outputs(prepare, batches), title, len(batches)))
-        return Scores({output.name: entry[_column(output.name)] for output in self.model.graph.output}, cached)
+        columns = {output.name: entry[_column(output.name)] for output in self.model.graph.output}
+        return Scores(columns, cached, bool(self.input_spec.most_tokens))
 
     def _entry_path(self, hashes: np.ndarray, labels: np.ndarray | None, shift: str, seed: int) -> Path:
         content = hashes.astype("<u8").tobytes() + (b"" if labels is None else labels.astype("<i8").tobytes())

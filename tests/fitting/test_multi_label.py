@@ -119,3 +119,12 @@ def test_what_does_not_go_with_several_labels(options, message):
     onnx.save(passthrough(4, "Softmax"), "softmax.onnx")
     with pytest.raises(calwrap.CalwrapError, match=message):
         calwrap.wrap(**{"data": (LOGITS[:300], LABELS[:300]), "out": "m.onnx"} | options)
+
+
+def test_a_heading_names_its_label_whatever_its_place():
+    from calwrap.data.readers.score_columns import label_score_columns
+
+    assert label_score_columns("t", ["P(sad)", "P(happy)"], ["happy", "sad"]) == [1, 0]
+    assert label_score_columns("t", ["sad_score", "happy_score"], ["is_happy", "is_sad"]) == [1, 0]
+    with pytest.raises(calwrap.CalwrapError, match="named alike"):
+        label_score_columns("t", ["P(sad)", "happy_score"], ["happy", "sad"])
