@@ -8,12 +8,26 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
-__all__ = ["CalwrapError", "CalwrapWarning", "Predictor", "evaluate", "export", "metrics", "plugin", "train", "wrap"]
+__all__ = [
+    "CalwrapError",
+    "CalwrapWarning",
+    "Predictor",
+    "compare",
+    "evaluate",
+    "export",
+    "metrics",
+    "monitor",
+    "plugin",
+    "train",
+    "wrap",
+]
 
 if TYPE_CHECKING:
     from calwrap import metrics, plugin
+    from calwrap.api.compare import compare
     from calwrap.api.evaluate import evaluate
     from calwrap.api.export import export
+    from calwrap.api.monitor import monitor
     from calwrap.api.train import train
     from calwrap.api.wrap import wrap
     from calwrap.runtime.predictor import Predictor
@@ -23,6 +37,8 @@ _HOMES = {
     "CalwrapError": "schema.errors",
     "CalwrapWarning": "schema.errors",
     "Predictor": "runtime.predictor",
+    "compare": "api.compare",
+    "monitor": "api.monitor",
     "evaluate": "api.evaluate",
     "export": "api.export",
     "train": "api.train",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from calwrap.api.calls import public
 from calwrap.evaluation.harness import Names, run_evaluation
+from calwrap.evaluation.requirements import Limit
 from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
@@ -24,6 +25,7 @@ def evaluate(
     by: str | None = None,
     label: str | Sequence[str] | None = None,
     id: str | None = None,
+    require: str | Sequence[str] = (),
     report: PathLike | None = None,
     device: str = "auto",
     batch_size: int | None = None,
@@ -34,8 +36,10 @@ def evaluate(
     """Score a calibrated file. Returns what `calwrap evaluate --json` prints.
 
     The keywords are the command's flags. `shift` and `ood` take a list, or names with commas between them.
-    With `distributed`, the ranks of a torchrun job share the work.
+    With `distributed`, the ranks of a torchrun job share the work. A requirement that fails raises nothing: look at
+    `met` under `requirements`.
     """
+    limits = list(map(Limit.parse, [require] if isinstance(require, str) else require))
     target = writable_file(report, model, data) if report else None
     evaluation = run_evaluation(
         model,
@@ -53,11 +57,15 @@ def evaluate(
         download=download,
     )
     result = evaluation.to_json()
+    if limits:
+        result["requirements"] = [limit.check(result["sets"]) for limit in limits]
     for alert in next(iter(result["sets"].values())).get("alerts", []):
         warn(alert)
     if target and ranks.is_leader():
         from calwrap.report.details import with_details
         from calwrap.report.model_page import model_page  # Matplotlib takes a second to import
+        from calwrap.report.targets import chooser
 
-        write_atomically(target, model_page(Path(model).name, with_details(evaluation)))
+        document = with_details(evaluation) | {"requirements": result.get("requirements", [])}
+        write_atomically(target, model_page(Path(model).name, document, chooser(Path(model).name, evaluation)))
     return result

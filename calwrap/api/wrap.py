@@ -1,7 +1,8 @@
 """`calwrap wrap`: someone's ONNX model, an earlier calwrap file, or bare scores become a calibrated file."""
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from calwrap.adapters.onnx_models import from_graph, input_metadata
 from calwrap.adapters.saved_scores import from_scores
 from calwrap.adapters.score_kinds import SCORE_KINDS
 from calwrap.adapters.tokenizer_files import find_tokenizer
-from calwrap.api.calls import public
+from calwrap.api.calls import Parameters, public
 from calwrap.data.classes import Classes, read_classes
 from calwrap.data.intake import Intake
 from calwrap.data.loading import as_remembered, load
@@ -20,8 +21,9 @@ from calwrap.fitting.by_class import Fractions
 from calwrap.fitting.calibration_rows import UNKNOWN, calibration_data
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.pipeline import adapt_alone, calibrate
+from calwrap.fitting.remembered import same_keywords
 from calwrap.graph.builder import ports_of
-from calwrap.graph.model_file import CalibratedFile, metadata, read_model
+from calwrap.graph.model_file import CalibratedFile, metadata, read_manifest, read_model
 from calwrap.plugin.contract import Calibrator
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.manifest import KEY, TOKENIZER_KEY, Source
@@ -29,11 +31,29 @@ from calwrap.schema.results import ExportResult
 from calwrap.system.files import PathLike, sha256, writable_file
 
 
+def _repeating(call: Callable[Parameters, ExportResult]) -> Callable[Parameters, ExportResult]:
+    """With `same`, the earlier file's options stand in for the keywords that were not given."""
+
+    @functools.wraps(call)
+    def repeated(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> ExportResult:
+        if not keywords.get("same"):
+            return call(*arguments, **keywords)
+        model = arguments[0] if arguments else keywords.get("model")
+        if not isinstance(model, str | os.PathLike):
+            raise CalwrapError("--same repeats the options of a calwrap file. Name that file.")
+        earlier = read_manifest(model)
+        return call(*arguments, **keywords, **same_keywords(earlier, keywords))  # type: ignore[arg-type]
+
+    return repeated
+
+
 @public
+@_repeating
 def wrap(
     model: PathLike | None = None,
     *,
     data: object = None,
+    same: bool = False,
     classes: Classes = None,
     size: Numbers = None,
     resize: Numbers = None,

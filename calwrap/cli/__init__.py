@@ -12,10 +12,12 @@ import click
 from calwrap import __version__
 from calwrap.cli import (
     cache_command,
+    compare_command,
     doctor_command,
     evaluate_command,
     export_command,
     inspect_command,
+    monitor_command,
     plugins_command,
     predict_command,
     serve_command,
@@ -92,6 +94,8 @@ for _module in (
     export_command,
     wrap_command,
     evaluate_command,
+    compare_command,
+    monitor_command,
     predict_command,
     serve_command,
     inspect_command,

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +34,13 @@ METRICS = {
 
 @click.command("evaluate")
 @click.argument("model", type=flags.PATH)
-@click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]")
-@click.option("--split", help="Score this split, even if it was fitted on. [default: test]")
-@click.option(
-    "--shift", multiple=True, metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
-)
-@click.option(
-    "--ood", multiple=True, metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain."
-)
+@flags.scored_sets
 @click.option("--by", metavar="COLUMN", help="Also give the figures for each value of this column.")
 @flags.columns
 @click.option("--bins", type=int, help="[default: 15]")
+@click.option(
+    "--require", multiple=True, metavar='"T0.calibrated.ece<=0.05"', help="Exit with 3 unless this holds. Repeatable."
+)
 @click.option("--report", type=flags.PATH, metavar="FILE.html", help="Also write a report.")
 @flags.download
 @flags.compute
@@ -57,6 +54,12 @@ def command(model: Path, as_json: bool, **chosen: Any) -> None:
         _print_tables(result)
         if chosen["report"]:
             click.echo(f"\nWrote {printable(chosen['report'])}")
+    if failed := [each for each in result.get("requirements", []) if not each["met"]]:
+        for each in failed:
+            click.echo(printable(f"Not met: {each['requirement']}. It is {number(each['value'], 4)}."), err=True)
+        sys.exit(flags.FAILED_CHECK)
+    if chosen["require"] and not as_json:
+        click.echo("\nEvery requirement is met.")
 
 
 def _print_tables(result: EvaluateResult) -> None:

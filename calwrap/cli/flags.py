@@ -98,3 +98,14 @@ calibration = combined(
     download,
     compute,
 )
+scored_sets = combined(
+    click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]"),
+    click.option("--split", help="Score this split, even if it was fitted on. [default: test]"),
+    click.option(
+        "--shift", multiple=True, metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
+    ),
+    click.option(
+        "--ood", multiple=True, metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain."
+    ),
+)
+FAILED_CHECK = 3  # the exit status, where the command worked and its verdict is no

@@ -10,6 +10,8 @@ from calwrap.cli import flags
 @click.argument("models", type=flags.PATH, nargs=-1, required=True)
 @click.option("--host", help="[default: 127.0.0.1]")
 @click.option("--port", type=int, help="0 takes any free one. [default: 8000]")
+@click.option("--workers", type=int, help="Processes that share the port. [default: 1]")
+@click.option("--log", type=flags.PATH, metavar="FILE", help="Append each answer, with no inputs, for calwrap monitor.")
 @click.option("--max-body-mb", type=int, help="[default: 32]")
 @click.option("--max-pixels", type=int, help="Of all the images in a request. [default: 50000000]")
 @click.option("--max-batch", type=int, help="Rows in a request. [default: 256]")
@@ -18,7 +20,7 @@ from calwrap.cli import flags
 def command(models: tuple[Path, ...], seed: int | None, **chosen: Any) -> None:
     """Serve calibrated files over HTTP.
 
-    A model's name is its file's stem. Set CALWRAP_TOKEN to require it as a bearer token.
+    A model's name is its file's stem. Set CALWRAP_TOKEN to require it as a bearer token. SIGHUP loads the files again.
     """
     from calwrap.serving.server import serve
 

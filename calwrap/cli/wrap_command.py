@@ -11,6 +11,7 @@ from calwrap.cli.describe import print_written
 @click.command("wrap")
 @click.argument("model", type=flags.PATH, required=False)
 @click.option("--data", metavar="NAME|PATH", help="Labelled rows that the model was not trained on.")
+@click.option("--same", is_flag=True, help="Start from the options that this calwrap file was made with.")
 @flags.classes
 @flags.tokenizer
 @click.option("--size", metavar="N|HxW", help="The model's image size. With it, the file takes raw images.")

@@ -15,11 +15,13 @@ from calwrap.fitting.fit_head import gather_evidence
 from calwrap.fitting.fit_novelty import fit_column_gate, fit_novelty
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.record import cost_table
+from calwrap.fitting.record import cost_table, expectation_of
+from calwrap.fitting.remembered import asked
 from calwrap.graph.head.decision import Decision
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.metrics.row_scores import share
+from calwrap.monitoring.expectation import Expectation
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Adaptation, FittedRows, Manifest
 from calwrap.scoring.outcomes import run_head
@@ -36,6 +38,7 @@ class Calibration:
     head: onnx.ModelProto
     baseline: Baseline | None  # a multi-label file has none
     fitted_rows: FittedRows
+    expectation: Expectation | None = None
 
 
 def adapted(
@@ -96,10 +99,13 @@ def adapted(
         rehearsal=None,
         promises=[],
         prior=None,
+        options=asked(options),
         costs=cost_table(goals.costs),
         adaptation=adaptation,
     )
-    return Calibration(manifest, graph, replace(baseline, typical=Typical.of(outcomes, classes)), earlier.fitted_rows)
+    expectation = expectation_of(graph, scores, evidence.partition.fit, manifest, options)
+    baseline = replace(baseline, typical=Typical.of(outcomes, classes))
+    return Calibration(manifest, graph, baseline, earlier.fitted_rows, expectation)
 
 
 def _rebalancing(score_map: ScoreMap, rows: ScoredRows, mix: np.ndarray, mix_rows: float, shifted: bool) -> Rebalancing:

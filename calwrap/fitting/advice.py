@@ -33,7 +33,7 @@ def warn_of_lost_options(earlier: Manifest, options: CalibrationOptions) -> None
         "--prior": earlier.prior and not (options.prior or options.changes_mix),
     }
     if flags := " ".join(flag for flag, is_lost in lost.items() if is_lost):
-        warn(f"The earlier file was made with {flags}, and this one is not. Options are not remembered.")
+        warn(f"The earlier file was made with {flags}, and this one is not. --same keeps all but --adapt.")
 
 
 def advise(manifest: Manifest, fitted: FittedHead, goals: Goals) -> None:

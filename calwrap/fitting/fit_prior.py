@@ -10,8 +10,9 @@ from calwrap.fitting.evidence import Evidence, ScoredRows
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.graph.head.prior import Prior
 from calwrap.graph.head.stages import Head
+from calwrap.graph.names import INVALID
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.scoring.outcomes import probabilities_of, run_head
+from calwrap.scoring.outcomes import answers_of, run_head
 from calwrap.system.notices import warn
 
 LEAST_ROWS, MOST_CELLS = 20, 2**24
@@ -37,7 +38,8 @@ def fit_prior(head: Head, evidence: Evidence, classes: Sequence[str], options: C
 
 def _estimated(head: Head, evidence: Evidence, rows: ScoredRows, mix: np.ndarray) -> np.ndarray:
     graph, some = head.build(), np.random.default_rng(0).permutation(len(rows.labels))[: MOST_CELLS // len(mix)]
-    probabilities = probabilities_of(graph, rows.scores, np.sort(some))
+    answers = answers_of(graph, rows.scores, np.sort(some))
+    probabilities = answers.probabilities[answers.reason != INVALID]
     if len(probabilities) < LEAST_ROWS:
         raise CalwrapError(
             f"--prior-from needs {LEAST_ROWS} rows that the model can score, and has {len(probabilities)}."

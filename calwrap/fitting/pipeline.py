@@ -21,14 +21,14 @@ from calwrap.fitting.fit_labels import check_multi_label, fit_multi_label_head
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.misreading import check_categories, check_class_order, check_normalisation
 from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.record import data_record, manifest_of
+from calwrap.fitting.record import data_record, expectation_of, manifest_of
 from calwrap.fitting.reference import MOST_ROWS
 from calwrap.fitting.repeats import cases_of
 from calwrap.fitting.tapping import tapped, with_columns
 from calwrap.graph.assembly import assemble
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.runtime.sessions import Session
-from calwrap.schema.manifest import BASELINE_KEY, HISTORY_KEY, KEY, ROWS_KEY, Manifest
+from calwrap.schema.manifest import BASELINE_KEY, EXPECTATION_KEY, HISTORY_KEY, KEY, ROWS_KEY, Manifest
 from calwrap.schema.results import ExportResult, manifest_json
 from calwrap.scoring.backbone import Backbone
 from calwrap.system import ranks
@@ -51,9 +51,9 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
         model, fitted, data_record(data, len(model.classes), backbone, options), first_goals, options
     )
     advise(manifest, fitted, first_goals)
-    calibration = Calibration(
-        manifest, fitted.head.build(), None if multi_label else _baseline(fitted), data.fitted_rows()
-    )
+    head, baseline = fitted.head.build(), None if multi_label else _baseline(fitted)
+    expectation = expectation_of(head, evidence.rows.scores, fitted.reported_rows(), manifest, options)
+    calibration = Calibration(manifest, head, baseline, data.fitted_rows(), expectation)
     if options.adapts and unlabelled and evidence.unlabelled:
         calibration = adapted(calibration, evidence.unlabelled, _cases(backbone, unlabelled, options), goals, options)
     return _written(model, backbone, calibration, evidence.rows.scores.cached, out)
@@ -130,6 +130,7 @@ def _written(
         KEY: json.dumps(manifest),
         HISTORY_KEY: json.dumps(model.history),
         ROWS_KEY: msgspec.json.encode(calibration.fitted_rows).decode(),
+        EXPECTATION_KEY: msgspec.json.encode(calibration.expectation).decode(),
     }
     if calibration.baseline:
         metadata[BASELINE_KEY] = calibration.baseline.to_text()

@@ -1,6 +1,7 @@
 """Put what a fit found into the file's manifest."""
 
 import numpy as np
+import onnx
 
 from calwrap import __version__
 from calwrap.data import provenance
@@ -8,14 +9,19 @@ from calwrap.fitting.calibration_rows import CalibrationData
 from calwrap.fitting.fit_head import FittedHead
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.remembered import asked
 from calwrap.graph.head.decision import Costs
 from calwrap.graph.head.prior import Prior
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.metrics.binned import DEFAULT_BINS
+from calwrap.monitoring.expectation import Expectation
 from calwrap.schema.figures import CalibrationFigures
 from calwrap.schema.manifest import CostTable, DataRecord, Guarantee, Manifest, PriorRecord
-from calwrap.scoring.backbone import Backbone
+from calwrap.scoring.backbone import Backbone, Scores
 from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
+from calwrap.scoring.outcomes import answers_of
+
+MOST_CELLS = 2**22
 
 
 def manifest_of(
@@ -44,6 +50,7 @@ def manifest_of(
         promises=fitted.promises,
         costs=cost_table(goals.costs),
         prior=_prior_record(head.prior) if head.prior else None,
+        options=asked(options),
         taps=len(head.tap_widths) if head.novelty else 0,
         rehearsal=fitted.rehearsal,
         input=model.input_spec,
@@ -51,6 +58,13 @@ def manifest_of(
         data=data,
         calibration=_figures(fitted, goals, options),
     )
+
+
+def expectation_of(
+    head: onnx.ModelProto, scores: Scores, rows: np.ndarray, manifest: Manifest, options: CalibrationOptions
+) -> Expectation:
+    some = np.sort(np.random.default_rng(0).permutation(rows)[: max(2000, MOST_CELLS // len(manifest.classes))])
+    return Expectation.fit(answers_of(head, scores, some), manifest, options.gate_rate)
 
 
 def _prior_record(prior: Prior) -> PriorRecord:

@@ -28,6 +28,10 @@ def metadata(model: onnx.ModelProto) -> dict[str, str]:
     return {prop.key: prop.value for prop in model.metadata_props}
 
 
+def read_manifest(path: PathLike) -> Manifest:
+    return Manifest.from_metadata(metadata(read_model(Path(path))), path)
+
+
 @dataclass(frozen=True)
 class CalibratedFile:
     manifest: Manifest

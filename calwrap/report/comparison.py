@@ -65,6 +65,12 @@ class Group:
         sets = [run["evaluation"]["sets"][level] for run in self.runs[label]]
         return [each["raw"] if stage == "raw" else each | each["calibrated"] for each in sets]
 
+    def resamples(self, label: str, stage: str, level: str) -> list[Mapping[str, list[float]]]:
+        """The same on resamples of the rows, or nothing for a run that stored none."""
+        if stage in ("raw", "shipped"):
+            return [each.get("resampled", {}) for each in self.figures(label, stage, level)]
+        return [run["baselines"][stage].get("resampled", {}).get(level, {}) for run in self.runs[label]]
+
     def spread(self, label: str, stage: str, level: str, key: str) -> Spread:
         return Spread.of([figures.get(key) for figures in self.figures(label, stage, level)])
 

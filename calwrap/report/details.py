@@ -2,28 +2,40 @@
 
 import base64
 import io
+from collections import Counter
 from typing import Any, TypedDict
 
 import numpy as np
 
 from calwrap.data.images import to_pillow
+from calwrap.data.rows import Rows
 from calwrap.data.shifts import shift_images
 from calwrap.evaluation.harness import Evaluation, ScoredSet
 from calwrap.metrics.ranking import risk_curve
 from calwrap.metrics.row_scores import RowScores
-from calwrap.schema.errors import listing
+from calwrap.scoring.outcomes import Outcomes, class_text
 
 MISTAKES, SAMPLES, THUMBNAIL = 12, 8, 112
+CONFUSIONS, SHOWN_LETTERS = 8, 400
 CURVE_POINTS, HISTOGRAM_BINS = 100, 20
 
 
 class Mistake(TypedDict):
     picture: str | None
+    content: str | None  # a sentence, or a row's values
     row: str
     true: str
     predicted: str
     confidence: float
     answered: bool
+
+
+class Confusion(TypedDict):
+    true: str
+    predicted: str
+    rows: int
+    share: float  # of the true class's rows
+    answered: int
 
 
 def with_details(evaluation: Evaluation) -> dict[str, Any]:
@@ -41,6 +53,7 @@ def with_details(evaluation: Evaluation) -> dict[str, Any]:
             # A list, as the first studies stored it.
             figures["classes"] = [{"name": name} | each for name, each in figures["classes"].items()]
             figures["mistakes"] = _mistakes(evaluation, scored)
+            figures["confusions"] = _confusions(outcomes, evaluation.file.manifest.classes)
     return document
 
 
@@ -57,9 +70,12 @@ def _mistakes(evaluation: Evaluation, scored: ScoredSet) -> list[Mistake]:
     return [
         {
             "picture": _picture(evaluation, scored, row),
-            "row": scored.rows.source.name(scored.rows.index[row]),
-            "true": _named(outcomes.labels[row], classes),
-            "predicted": _named(outcomes.decision[row], classes),
+            "content": _content(scored.rows, row),
+            "row": scored.rows.source.name(scored.rows.index[row])
+            if scored.rows.ids is None
+            else f"id {scored.rows.ids[row]}",
+            "true": class_text(outcomes.labels[row], classes),
+            "predicted": class_text(outcomes.decision[row], classes),
             "confidence": float(sure[row]),
             "answered": bool(outcomes.answered[row]),
         }
@@ -67,8 +83,32 @@ def _mistakes(evaluation: Evaluation, scored: ScoredSet) -> list[Mistake]:
     ]
 
 
-def _named(label: np.ndarray, classes: tuple[str, ...]) -> str:
-    return listing(classes[k] for k in np.flatnonzero(label)) or "no label" if label.ndim else classes[int(label)]
+def _confusions(outcomes: Outcomes, classes: tuple[str, ...]) -> list[Confusion]:
+    if outcomes.labels.ndim == 2:
+        return []
+    pairs = outcomes.labels * len(classes) + outcomes.decision
+    counts = Counter(pairs[outcomes.labels != outcomes.decision].tolist())
+    return [
+        Confusion(
+            true=classes[pair // len(classes)],
+            predicted=classes[pair % len(classes)],
+            rows=count,
+            share=count / int((outcomes.labels == pair // len(classes)).sum()),
+            answered=int(outcomes.answered[pairs == pair].sum()),
+        )
+        for pair, count in counts.most_common(CONFUSIONS)
+    ]
+
+
+def _content(rows: Rows, row: int) -> str | None:
+    source = rows.source
+    if source.has_images or any(each.ndim > 2 for each in source.columns.values()):
+        return None
+    values = [value for each in source.columns.values() for value in np.ravel(each[int(rows.index[row])]).tolist()]
+    cells = [f"{value:.7g}" if isinstance(value, float) else str(value) for value in values]
+    named = len(source.headings) == len(cells) > 1
+    text = ", ".join(map(": ".join, zip(source.headings, cells, strict=True)) if named else cells)
+    return text[:SHOWN_LETTERS] + "…" * (len(text) > SHOWN_LETTERS)
 
 
 def _picture(evaluation: Evaluation, scored: ScoredSet, row: int) -> str | None:

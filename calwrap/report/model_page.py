@@ -14,11 +14,12 @@ from calwrap.formatting.wording import (
     mix_text,
     number,
     own_and_foreign,
+    percent,
     promise_texts,
     set_title,
 )
 from calwrap.report import epochs, plots
-from calwrap.report.pages import Section, Strips, Table, mistakes_strip, render, samples
+from calwrap.report.pages import Chooser, Section, Strips, Table, mistakes_strip, render, samples
 from calwrap.report.panels import COLOURS, Figure
 from calwrap.report.verdict import verdict
 
@@ -26,7 +27,7 @@ STAGES = {"raw": COLOURS[1], "calibrated": COLOURS[0]}
 LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])]
 
 
-def model_page(name: str, document: Mapping[str, Any]) -> str:
+def model_page(name: str, document: Mapping[str, Any], targets: Chooser) -> str:
     own, foreign = own_and_foreign(document["sets"])
     model, data = document["model"], document["data"]
     kind = "labels" if model["multi_label"] else f"classes, temperature {model['temperature']:.3g}"
@@ -42,12 +43,14 @@ def model_page(name: str, document: Mapping[str, Any]) -> str:
         subtitle += f" Made for a class mix of {mix_text(prior['class_mix'], model['classes'])}."
     if adaptation := model["adaptation"]:
         subtitle += f" Adapted {adaptation_text(adaptation, model['classes'])}."
-    blocks = list(_blocks(own, foreign, model["threshold"]))
+    blocks = list(_blocks(own, foreign, model["threshold"], targets))
     blocks.append(Section("More", [_level_bars(own), samples(document["sets"])]))
     if history := document["history"]:
         figures = [epochs.per_epoch({"this model": [history]}), epochs.densities({"this model": history})]
         blocks.append(Section("During training", figures))
-    return render(f"Calibration report: {name}", subtitle, verdict(own, foreign), blocks)
+    return render(
+        f"Calibration report: {name}", subtitle, verdict(own, foreign, model, document["requirements"]), blocks
+    )
 
 
 def reliability_figure(own: Sets) -> Figure:
@@ -64,7 +67,7 @@ def reliability_figure(own: Sets) -> Figure:
     return Figure("Reliability", caption, panels, LEGEND)
 
 
-def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
+def _blocks(own: Sets, foreign: Sets, threshold: float, targets: Chooser) -> Iterator[Any]:
     name, first = next(iter(own.items()))
     yield Table(
         "Answers and abstentions",
@@ -72,6 +75,7 @@ def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
         "AUROC is how well the file tells a set from T0.",
         *abstention_table(own),
     )
+    yield targets
     yield reliability_figure(own)
     panels = [
         (
@@ -100,6 +104,12 @@ def _blocks(own: Sets, foreign: Sets, threshold: float) -> Iterator[Any]:
     caption = f"On {name}, the most missed first, with 95% intervals. A row is missed if it gets a wrong answer."
     yield Table("Class by class", caption, *class_table({each["name"]: each for each in first["classes"]}))
     yield Table("Group by group", f"On {name}, with 95% intervals.", *group_table(first.get("groups", {})))
+    rows = [
+        [each["true"], each["predicted"], f"{each['rows']:,}", percent(each["share"]), f"{each['answered']:,}"]
+        for each in first["confusions"]
+    ]
+    header = ["truth", "taken for", "rows", "of that class", "answered so"]
+    yield Table("The usual confusions", f"On {name}. The file abstains on the rest of these rows.", header, rows, 2)
     caption = "Wrong labels in the data often show up here."
     yield Strips("The most confident mistakes", caption, {name: mistakes_strip(first["mistakes"])})
 

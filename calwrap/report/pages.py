@@ -33,6 +33,23 @@ class Strips:
 
 
 @dataclass(frozen=True)
+class Choice:
+    name: str
+    text: str
+    table: Table
+    command: str
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """A menu that shows one of its choices. Style rules do that, so the page needs no script."""
+
+    title: str
+    caption: str
+    choices: Sequence[Choice]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Any]
@@ -52,6 +69,7 @@ def mistakes_strip(mistakes: Sequence[Mapping[str, Any]]) -> list[tuple[str | No
                 f"truth: {each['true']}",
                 number(each["confidence"]) + ("" if each["answered"] else ", abstained"),
                 each["row"],
+                *filter(None, [each.get("content")]),
             ],
         )
         for each in mistakes
@@ -63,7 +81,9 @@ def samples(sets: Mapping[str, Mapping[str, Any]]) -> Strips:
     return Strips("Sample images", "Each set as the model sees it, after resizing and any shift.", strips)
 
 
-def render(title: str, subtitle: str, verdict: Sequence[tuple[str, str]], blocks: Sequence[Any]) -> str:
+def render(
+    title: str, subtitle: str, verdict: Sequence[tuple[str, str]], blocks: Sequence[Any], glossary: bool = True
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("calwrap.report"),
         autoescape=True,
@@ -72,4 +92,6 @@ def render(title: str, subtitle: str, verdict: Sequence[tuple[str, str]], blocks
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     template = environment.get_template("page.html")
-    return template.render(title=title, subtitle=subtitle, verdict=verdict, blocks=blocks, version=__version__)
+    return template.render(
+        title=title, subtitle=subtitle, verdict=verdict, blocks=blocks, glossary=glossary, version=__version__
+    )

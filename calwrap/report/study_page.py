@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from calwrap.formatting.wording import number, percent
+from calwrap.formatting.wording import number
 from calwrap.report.comparison import Group, Spread
 from calwrap.report.pages import Section, Strips, Table, markdown_text, mistakes_strip, render, samples
+from calwrap.report.ranking_runs import ranking
 from calwrap.report.study_figures import figures, main_labels
 from calwrap.report.study_tables import tables
+from calwrap.schema.errors import listing
 
 
 def study_page(name: str, status: str, groups: Sequence[Group]) -> str:
@@ -36,25 +38,42 @@ def study_markdown(name: str, status: str, groups: Sequence[Group]) -> str:
 
 
 def _verdict(group: Group) -> Iterator[str]:
-    def span(stage: str, level: str, key: str) -> str:
-        means = {label: group.spread(label, stage, level, key).mean for label in group.runs}
-        ranked = sorted((mean, label) for label, mean in means.items() if mean is not None)
-        ends = [f"{number(mean)} ({label})" for mean, label in dict.fromkeys(ranked[:1] + ranked[-1:])]
-        return " to ".join(ends) or "undefined"
-
     clean = group.levels[0]
-    yield f"As exported, ECE on {clean} is {span('shipped', clean, 'ece')}."
+    questions = [
+        (f"Accuracy on {clean}", "raw", clean, "accuracy"),
+        (f"ECE on {clean}, as exported,", "shipped", clean, "ece"),
+    ]
     if group.shifted:
-        yield f"Under shift ({group.shifted}) it is {span('shipped', group.shifted, 'ece')};"
-        yield f"uncalibrated, {span('raw', group.shifted, 'ece')}."
-    errors = {label: group.spread(label, "shipped", clean, "selective_error").mean for label in group.runs}
-    error, label = min(((error, label) for label, error in errors.items() if error is not None), default=(0, ""))
-    if label:
-        accuracy, coverage = (group.spread(label, "shipped", clean, key).mean or 0 for key in ("accuracy", "coverage"))
-        yield (
-            f"Abstention leaves the least error with {label}: {percent(error)} at {percent(coverage)} answered, "
-            f"down from {percent(1 - accuracy)}."
-        )
+        questions += [
+            (f"ECE under shift ({group.shifted}), as exported,", "shipped", group.shifted, "ece"),
+            ("Uncalibrated, it", "raw", group.shifted, "ece"),
+        ]
+    for subject, *figure in [
+        *questions,
+        (f"The error among the answers on {clean}", "shipped", clean, "selective_error"),
+    ]:
+        yield f"{subject} {_finding(group, *figure)}."
+    if len(group.runs) > 1 and min(map(len, group.runs.values())) == 1:
+        yield "Where a plugin has one seed, only the test rows' noise is allowed for, so another seed may overturn it."
+
+
+def _finding(group: Group, stage: str, level: str, key: str) -> str:
+    found, means = (
+        ranking(group, stage, level, key),
+        {label: group.spread(label, stage, level, key).mean for label in group.runs},
+    )
+    if found is None:
+        return f"is {number(next((each for each in means.values() if each is not None), None))}"
+    if len(found.tied) == len(found.leads):
+        known = [each for each in means.values() if each is not None]
+        return f"is {number(min(known))} to {number(max(known))}, and no plugin can be told from the best"
+    best = f"is best with {found.best} ({number(means[found.best])})"
+    if found.tied:
+        return f"{best}, in a tie with {listing(found.tied, 8)}"
+    rival, (lead, margin) = min(found.leads.items(), key=lambda item: item[1])
+    return (
+        f"{best}, ahead of {rival} by {number(lead)} (95% interval {number(lead - margin)} to {number(lead + margin)})"
+    )
 
 
 def _per_class(group: Group, labels: Sequence[str]) -> Table:

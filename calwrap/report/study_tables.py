@@ -2,10 +2,21 @@
 
 from calwrap.report.comparison import STAGES, Group, Spread
 from calwrap.report.pages import Table
+from calwrap.report.ranking_runs import LEGEND, ranking
 
 
 def tables(group: Group) -> list[Table]:
     return [_calibration(group), _abstention(group), *([_paper_table(group)] if group.shifted else [])]
+
+
+def _cells(group: Group, stage: str, level: str, key: str) -> dict[str, str]:
+    """By label. More answers on a model's own classes are neither better nor worse, and nor is more confidence."""
+    ranked = key != "mean_confidence" and (key != "coverage" or level in group.foreign)
+    found = ranking(group, stage, level, key) if ranked else None
+    return {
+        label: (found.mark(label) if found else "") + group.spread(label, stage, level, key).text()
+        for label in group.runs
+    }
 
 
 def _calibration(group: Group) -> Table:
@@ -20,9 +31,9 @@ def _calibration(group: Group) -> Table:
     header = [
         f"{level} accuracy" if key == "accuracy" else f"{level} ECE: {STAGES[stage]}" for level, stage, key in columns
     ]
+    cells = [_cells(group, stage, level, key) for level, stage, key in columns]
     rows = [
-        [label, str(len(runs)), group.validation_accuracy(label).text()]
-        + [group.spread(label, stage, level, key).text() for level, stage, key in columns]
+        [label, str(len(runs)), group.validation_accuracy(label).text()] + [each[label] for each in cells]
         for label, runs in group.runs.items()
     ]
     caption = (
@@ -33,7 +44,7 @@ def _calibration(group: Group) -> Table:
         if group.first.get("head", {}).get("rehearse") == "auto"
         else "."
     )
-    return Table("Calibration", caption, ["plugin", "seeds", "validation accuracy", *header], rows)
+    return Table("Calibration", f"{caption} {LEGEND}", ["plugin", "seeds", "validation accuracy", *header], rows)
 
 
 def _abstention(group: Group) -> Table:
@@ -45,7 +56,8 @@ def _abstention(group: Group) -> Table:
     for name in group.foreign:
         columns += [(f"{name} confidence: uncalibrated", "raw", name, "mean_confidence")]
         columns += [(f"{name} answered", "shipped", name, "coverage")]
-    rows = [[label, *(group.spread(label, *column[1:]).text() for column in columns)] for label in group.runs]
+    cells = [_cells(group, *column[1:]) for column in columns]
+    rows = [[label, *(each[label] for each in cells)] for label in group.runs]
     header = ["plugin", *(column[0] for column in columns)]
     if "official" in (official := group.first["evaluation"]["sets"][group.shifted or clean]):
         header.append(f"official: {official['official']['name']}")

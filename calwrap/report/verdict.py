@@ -1,22 +1,38 @@
 """One file's figures, in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from calwrap.formatting.wording import Sets, percent, rehearsed_text
+from calwrap.report.objections import objections, yardsticks
+from calwrap.schema.results import ManifestJson, Requirement
 
 TRUSTED_ECE, ROUGH_ECE = 0.03, 0.08
 FEW_ROWS = 1000
 
 
-def verdict(own: Sets, foreign: Sets) -> list[tuple[str, str]]:
+def verdict(
+    own: Sets, foreign: Sets, model: ManifestJson, requirements: Sequence[Requirement]
+) -> list[tuple[str, str]]:
     name, first = next(iter(own.items()))
     return [
+        ("Should it ship?", _shipping(first, model, requirements)),
         *([("Does a class fare far worse than the whole?", " ".join(first["alerts"]))] if first["alerts"] else []),
         ("How far can confidence be trusted?", _trust(name, first)),
         ("Where does it fail?", _failures(own, foreign)),
         ("What does abstention buy?", _abstention(own)),
     ]
+
+
+def _shipping(figures: Mapping[str, Any], model: ManifestJson, requirements: Sequence[Requirement]) -> str:
+    if found := list(objections(figures, model, requirements)):
+        opening = ["Not as it is.", *found]
+    elif figures["alerts"] or figures["calibrated"]["ece"] > ROUGH_ECE:
+        opening = ["Only if you can live with what follows."]
+    else:
+        error = percent(figures["selective_error"])
+        opening = [f"Yes, for inputs like these, if an error of {error} among its answers is low enough for you."]
+    return " ".join([*opening, *yardsticks(figures, model)])
 
 
 def _trust(name: str, figures: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.data.images import ImageLike, decode, fit, normalised
+from calwrap.data.images import ImageLike, decode, fit, normalised, to_pillow
 from calwrap.data.intake import Intake
 from calwrap.data.readers.blocks import Block
 from calwrap.data.roles import Roles
@@ -20,6 +20,7 @@ from calwrap.schema.port import Port
 from calwrap.system.files import PathLike, onnx_file
 
 Arrays = Mapping[str, np.ndarray]
+PROBE_ROWS = 3
 BATCH_BYTES = 2**21  # larger batches run slower on a CPU, because their feature maps leave its cache
 
 
@@ -55,6 +56,24 @@ class LoadedModel:
                 self.inputs[0].name: normalised(fit(pixels, input_spec.preprocessing)[None], input_spec.preprocessing)
             }
         return {self.inputs[0].name: pixels[None]}
+
+    def probe(self) -> Arrays | None:
+        """A few made-up rows: images that must be shrunk, sentences or numbers. None if their shape is not known."""
+        random, preprocessing = np.random.default_rng(0), self.manifest.input.preprocessing
+        if self.intake and self.intake.tokenizer:
+            return self.intake.tokenizer.feeds(np.array(["a probe", "a probe of another length, and so of padding"]))
+        if preprocessing:
+            height, width = preprocessing.resize
+            coarse = random.integers(0, 256, (PROBE_ROWS, 6, 8, preprocessing.channels), np.uint8)
+            pictures = (to_pillow(each).resize((3 * width, 2 * height + 1)) for each in coarse)
+            return stacked([self.image_feeds(each) for each in pictures])
+        if not all(port.shape and all(port.shape[1:]) for port in self.inputs):
+            return None
+        shapes = [(port, (PROBE_ROWS, *(size or 1 for size in port.shape[1:]))) for port in self.inputs]
+        return {
+            port.name: (random.random(shape) if port.dtype.kind != "O" else np.full(shape, "a")).astype(port.dtype)
+            for port, shape in shapes
+        }
 
     def takes(self) -> str:
         if self.intake and self.intake.takes_text:

@@ -15,6 +15,7 @@ from calwrap.schema.errors import CalwrapError
 from calwrap.schema.results import ManifestJson, Prediction, has_decision
 from calwrap.system.notices import progress
 
+LOG_ID = "calwrap/log_id"  # a server that keeps a log adds this to the outputs
 COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty", "prediction_set", "error")
 
 
@@ -44,6 +45,8 @@ def records(outputs: Mapping[str, np.ndarray], model: LoadedModel, probabilities
             record["column"] = columns[at] if (at := outputs[NOVEL_COLUMN][row]) >= 0 else None
         if TRUNCATED in outputs:
             record["truncated"] = bool(outputs[TRUNCATED][row])
+        if LOG_ID in outputs:
+            record["log_id"] = str(outputs[LOG_ID][row])
         if probabilities:
             record["probabilities"] = dict(zip(classes, outputs["probabilities"][row].tolist(), strict=True))
         yield record

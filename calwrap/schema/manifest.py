@@ -21,6 +21,7 @@ HISTORY_KEY = "calwrap.history"  # the training run's epochs
 ROWS_KEY = "calwrap.rows"  # a short hash of each row that was trained or calibrated on
 BASELINE_KEY = "calwrap.baseline"  # what `--adapt` needs of the labelled rows
 
+EXPECTATION_KEY = "calwrap.expectation"  # what the answers on the calibration rows were like
 TOKENIZER_KEY = "calwrap.tokenizer"  # a text model's tokenizer.json
 CATEGORIES_KEY = "calwrap.categories"  # for each column of a table, the text values that the model knows
 
@@ -117,6 +118,23 @@ class Adaptation(TypedDict):
     mean_confidence: Share
 
 
+class Asked(TypedDict, total=False):
+    """The options that a file was made with, as `wrap` takes them. Its costs and its prior have keys of their own."""
+
+    temperature: str | float
+    correction: str
+    rehearse: str
+    shift: str
+    coverage: float
+    max_error: list[str]
+    max_miss: list[str]
+    delta: float
+    novelty_rate: float
+    set_coverage: float
+    per_class: bool
+    seed: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataRecord:
     """The calibration data, described without a path."""
@@ -160,6 +178,7 @@ class Manifest:
     prior: PriorRecord | None = None
     multi_label: bool = False
     column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
+    options: Asked | None = None  # the first files have none
 
     def __post_init__(self) -> None:
         if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):

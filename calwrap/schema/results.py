@@ -7,6 +7,7 @@ from typing import NotRequired, TypedDict
 from calwrap.schema.figures import Abstentions, CalibrationFigures, ClassFigures, Epoch, Intervals, Metrics
 from calwrap.schema.manifest import (
     Adaptation,
+    Asked,
     CostTable,
     Guarantee,
     InputKind,
@@ -75,6 +76,7 @@ class ManifestJson(TypedDict):
     prior: PriorRecord | None
     multi_label: bool
     column_gate: bool
+    options: Asked | None
 
 
 def manifest_json(manifest: Manifest) -> ManifestJson:
@@ -134,6 +136,12 @@ class ScoredData(TypedDict):
     split: str
 
 
+class Requirement(TypedDict):
+    requirement: str
+    value: float | None
+    met: bool
+
+
 class EvaluateResult(TypedDict):
     format: int
     model: ManifestJson
@@ -141,6 +149,7 @@ class EvaluateResult(TypedDict):
     data: ScoredData
     bins: int
     sets: dict[str, SetResult]
+    requirements: NotRequired[list[Requirement]]
 
 
 Prediction = TypedDict(
@@ -159,6 +168,7 @@ Prediction = TypedDict(
         "novelty": float,
         "column": str | None,  # that made a table's row novel
         "truncated": bool,  # the model read only the start of the text
+        "log_id": str,  # from a server that keeps a log
         "probabilities": dict[str, float],
         "prediction_set": list[str],
         "error": str,  # with `path` alone, for an input that cannot be read

@@ -11,6 +11,7 @@ from calwrap.data.sources import read_rows
 from calwrap.graph import names
 from calwrap.graph.assembly import with_calibrated_scores
 from calwrap.metrics.row_scores import RowScores, mean, share
+from calwrap.monitoring.answers import Answered
 from calwrap.runtime.sessions import Session
 from calwrap.schema.figures import Abstentions, Figures
 from calwrap.schema.manifest import CostTable
@@ -84,6 +85,15 @@ class Outcomes:
         return figures
 
 
+def class_text(label: np.ndarray, classes: Sequence[str]) -> str:
+    """One row's class, or its several labels, by name."""
+    return (
+        ", ".join(sorted(classes[k] for k in np.flatnonzero(label).tolist())) or "no label"
+        if label.ndim
+        else classes[int(label)]
+    )
+
+
 def run_head(head: onnx.ModelProto, scores: Scores, labels: np.ndarray) -> Outcomes:
     return run_heads([head], np.zeros(len(labels), int), scores, labels)
 
@@ -149,10 +159,10 @@ def _label_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[
     return row, vars(raw), vars(proper) | {"confidence": out["confidence"]}
 
 
-def probabilities_of(head: onnx.ModelProto, scores: Scores, positions: np.ndarray) -> np.ndarray:
-    """Of those of these rows whose logits are valid."""
+def answers_of(head: onnx.ModelProto, scores: Scores, positions: np.ndarray) -> Answered:
+    """Of the rows at these ascending positions. Unlike Outcomes, they hold every probability."""
     session, inputs = Session(head.SerializeToString()), [value.name for value in head.graph.input]
     step = max(1, BLOCK_CELLS // sum(scores.columns[name].shape[1] for name in inputs))
     parts = (positions[start : start + step] for start in range(0, len(positions), step))
     outputs = (session.run({name: read_rows(scores.columns[name], part) for name in inputs}) for part in parts)
-    return np.concatenate([out["probabilities"][out["reason"] != names.INVALID] for out in outputs])
+    return Answered.joined(list(map(Answered.of, outputs)))

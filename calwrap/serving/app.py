@@ -9,21 +9,21 @@ from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from calwrap import __version__
 from calwrap.runtime.answer_tables import Answers
-from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictions import records
 from calwrap.runtime.streaming import takes_tables
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.results import manifest_json
 from calwrap.serving import protocol
 from calwrap.serving.admission import Admission
-from calwrap.serving.batching import Batcher
-from calwrap.serving.gauges import Monitor
-from calwrap.serving.limits import Limits, Refusal
+from calwrap.serving.gauges import exposition
+from calwrap.serving.limits import Refusal
+from calwrap.serving.served import Served
+from calwrap.serving.shelf import Shelf
 from calwrap.serving.table_requests import TableRequest, form_of, from_files, from_json
 from calwrap.serving.uploads import decode_uploads, open_uploads, read_uploads
 
@@ -39,21 +39,18 @@ def as_json(document: Any, status: int = 200, headers: Mapping[str, str] | None 
 
 
 class Service:
-    def __init__(self, models: Mapping[str, LoadedModel], limits: Limits, token: str | None, batch_size: int) -> None:
-        self.models, self.limits = models, limits
-        self.admission, self.monitor, self._decoders = Admission(limits, token), Monitor(), ThreadPoolExecutor(4)
-        self._batchers = {
-            name: Batcher(model, batch_size, self.monitor.watch(name, model.manifest)) for name, model in models.items()
-        }
+    def __init__(self, shelf: Shelf) -> None:
+        self.shelf, self.models, self.limits = shelf, shelf.models, shelf.settings.limits
+        self.admission, self._decoders = Admission(self.limits, shelf.settings.token), ThreadPoolExecutor(4)
 
-    def _name(self, request: Request) -> str:
+    def _served(self, request: Request) -> Served:
         name = request.path_params.get("name")
         if name is None and len(self.models) > 1:
             raise CalwrapError(f"This server has several models ({listing(self.models)}). Use /models/NAME/predict.")
         name = name or next(iter(self.models))
         if name not in self.models or request.path_params.get("version", "1") != "1":
             raise Refusal(404, f"There is no such model. This server has version 1 of: {listing(self.models)}.")
-        return name
+        return self.models[name]
 
     def guarded(self, handler: Handler) -> Handler:
         async def handle(request: Request) -> Response:
@@ -62,19 +59,19 @@ class Service:
 
         return handle
 
-    def queued(self, handler: Callable[[Request, str, bytes], Awaitable[Response]]) -> Handler:
+    def queued(self, handler: Callable[[Request, Served, bytes], Awaitable[Response]]) -> Handler:
         async def handle(request: Request) -> Response:
-            name, started, status = self._name(request), time.perf_counter(), 500
+            served, started, status = self._served(request), time.perf_counter(), 500
             try:
                 with self.admission.place():
-                    response = await handler(request, name, await self.admission.body(request))
+                    response = await handler(request, served, await self.admission.body(request))
                 status = response.status_code
                 return response
             except CalwrapError as error:
                 status = _status(error)
                 raise
             finally:
-                self.monitor.request(name, status, time.perf_counter() - started)
+                served.tally.request(status, time.perf_counter() - started)
 
         return self.guarded(handle)
 
@@ -83,29 +80,27 @@ class Service:
             function(*arguments) if is_small else await asyncio.wrap_future(self._decoders.submit(function, *arguments))
         )
 
-    async def infer(self, request: Request, name: str, body: bytes) -> Response:
-        model, length = self.models[name], request.headers.get(protocol.LENGTH_HEADER)
+    async def infer(self, request: Request, served: Served, body: bytes) -> Response:
+        model, length = served.model, request.headers.get(protocol.LENGTH_HEADER)
         ports, images = (model.inputs, model.outputs), model.manifest.input.kind == "image"
         parsed = await self._offloaded(
             len(body) < INLINE_BYTES, protocol.read_request, body, length, *ports, self.limits, images
         )
-        (outputs,) = await self._batchers[name].answer([parsed.feeds])
+        (outputs,) = await served.batcher.answer([parsed.feeds])
         content, head = await self._offloaded(
-            outputs["logits"].size < 2**12, protocol.write_response, name, parsed, outputs
+            outputs["logits"].size < 2**12, protocol.write_response, served.name, parsed, outputs
         )
         if head is None:
             return Response(content, media_type="application/json")
         return Response(content, 200, {protocol.LENGTH_HEADER: str(head)}, "application/octet-stream")
 
-    async def predict(self, request: Request, name: str, body: bytes) -> Response:
-        model, kind = self.models[name], request.headers.get("content-type", "").lower()
+    async def predict(self, request: Request, served: Served, body: bytes) -> Response:
+        model, kind = served.model, request.headers.get("content-type", "").lower()
         if not takes_tables(model):
-            return await self._answer_images(model, name, request, body)
+            return await self._answer_images(served, request, body)
         if kind.startswith("application/json") or body[:100].lstrip()[:1] == b"{":
             small = len(body) < INLINE_BYTES // 16
-            return await self._answer_rows(
-                model, name, await self._offloaded(small, from_json, model, body, self.limits)
-            )
+            return await self._answer_rows(served, await self._offloaded(small, from_json, model, body, self.limits))
         if not kind.startswith(("text/csv", "multipart/form-data")):
             raise Refusal(415, f"This model takes {model.takes()}.")
         uploads = (
@@ -113,21 +108,21 @@ class Service:
         )
         start = request.query_params.get("start")
         return await self._answer_rows(
-            model, name, await self._offloaded(False, from_files, model, uploads, start, self.limits)
+            served, await self._offloaded(False, from_files, model, uploads, start, self.limits)
         )
 
-    async def _answer_rows(self, model: LoadedModel, name: str, asked: TableRequest) -> Response:
-        outputs = await self._batchers[name].answer([rows.feeds for _, rows in asked.parts]) if asked.parts else []
+    async def _answer_rows(self, served: Served, asked: TableRequest) -> Response:
+        outputs = await served.batcher.answer([rows.feeds for _, rows in asked.parts]) if asked.parts else []
         blocks = (Answers(*part, each) for part, each in zip(asked.parts, outputs, strict=True))
-        predictions = [record for block in blocks for record in block.records(model, probabilities=False)]
+        predictions = [record for block in blocks for record in block.records(served.model, probabilities=False)]
         return as_json({"format": 1, "predictions": predictions} | ({"more": True} if asked.more else {}))
 
-    async def _answer_images(self, model: LoadedModel, name: str, request: Request, body: bytes) -> Response:
-        uploads = await read_uploads(request.headers, body, self.limits)
+    async def _answer_images(self, served: Served, request: Request, body: bytes) -> Response:
+        model, uploads = served.model, await read_uploads(request.headers, body, self.limits)
         headers, pixels = await self._offloaded(len(body) < INLINE_BYTES, open_uploads, uploads, self.limits)
         decoded = await self._offloaded(max(len(body), pixels) < INLINE_BYTES, decode_uploads, model, headers)
         readable = [each for each in decoded if not isinstance(each, CalwrapError)]
-        answers = iter(await self._batchers[name].answer(readable) if readable else ())
+        answers = iter(await served.batcher.answer(readable) if readable else ())
         predictions = [
             {"path": path}
             | ({"error": str(each)} if isinstance(each, CalwrapError) else next(records(next(answers), model)))
@@ -137,23 +132,21 @@ class Service:
         return as_json(document) if readable else as_json(document | {"error": str(decoded[0])}, 400)
 
     async def metadata(self, request: Request) -> Response:
-        name = self._name(request)
-        ports = {
-            "inputs": protocol.described(self.models[name].inputs),
-            "outputs": protocol.described(self.models[name].outputs),
-        }
-        return as_json({"name": name, "versions": ["1"], "platform": "onnxruntime_onnx"} | ports)
+        served = self._served(request)
+        ports = {"inputs": protocol.described(served.model.inputs), "outputs": protocol.described(served.model.outputs)}
+        return as_json({"name": served.name, "versions": ["1"], "platform": "onnxruntime_onnx"} | ports)
 
     async def model_ready(self, request: Request) -> Response:
-        return as_json({"name": self._name(request), "ready": True})
+        return as_json({"name": self._served(request).name, "ready": True})
 
     async def manifests(self, request: Request) -> Response:
-        manifests = {name: manifest_json(model.manifest) for name, model in self.models.items()}
-        forms = {name: form_of(model) for name, model in self.models.items()}
+        manifests = {name: manifest_json(each.model.manifest) for name, each in self.models.items()}
+        forms = {name: form_of(each.model) for name, each in self.models.items()}
         return as_json({"format": 1, "models": manifests, "forms": forms})
 
     async def metrics(self, request: Request) -> Response:
-        return Response(generate_latest(self.monitor.registry), headers={"content-type": CONTENT_TYPE_LATEST})
+        text = await self._offloaded(False, lambda: exposition(self.models, self.shelf.summed()))
+        return Response(text, headers={"content-type": CONTENT_TYPE_LATEST})
 
 
 def create_app(service: Service) -> FastAPI:

@@ -1,59 +1,93 @@
 """What /metrics shows."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from calwrap.graph.names import REASONS
-from calwrap.runtime.loaded import Arrays
-from calwrap.schema.manifest import Manifest
-from calwrap.serving.drift import WINDOW, Drift
+from calwrap.monitoring.assessment import assess
+from calwrap.serving.served import Served
+from calwrap.serving.tallies import BUCKETS, WINDOW, Snapshot
 
-LATENCY = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-CONFIDENCE = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
-NOVELTY = (-1, 0, 1, 1.5, 2, 2.5, 3, 4, 6, 10)
+LEAST_ROWS = 50
+SIGNALS = ("confidence", "coverage", "novelty", "class_mix")
+COUNTERS = {
+    "requests": ("Inference requests.", ["status"]),
+    "predictions": ("Rows scored.", []),
+    "abstentions": ("Rows refused.", ["reason"]),
+    "answers": ("Rows answered, by the class that they were given.", ["class"]),
+    "reloads": ("Times that a worker loaded the file again.", ["result"]),
+    "log_failures": ("Batches of answers that could not be written to the log.", []),
+}
+GAUGES = {
+    "expected_abstain_rate": ("On the calibration rows.", []),
+    "recent_abstain_rate": (f"On the last {WINDOW} rows.", []),
+    "expected_accuracy": ("Mean confidence on the calibration rows.", []),
+    "estimated_accuracy": (f"On the last {WINDOW} rows, with no labels. Not to be trusted under drift.", []),
+    "drift": (f"How far the last {WINDOW} answers are from those expected, in deviations.", []),
+    "drifted": ("1 if this signal is among those that have moved.", ["signal"]),
+}
+HISTOGRAMS = {"seconds": ("request_seconds", "Time to answer."), "confidence": ("confidence", "Of each row.")}
+HISTOGRAMS["novelty"] = ("novelty", "Of each row.")
+
+Sample = tuple[str, list[str], float]  # a family, its labels after the model's name, and the value
 
 
-class Monitor:
-    def __init__(self) -> None:
-        self.registry = own = CollectorRegistry()
-        ProcessCollector(registry=own)
-        by = ["model"]
-        self._requests = Counter("calwrap_requests", "Inference requests.", ["model", "status"], registry=own)
-        self._latency = Histogram("calwrap_request_seconds", "Time to answer.", by, registry=own, buckets=LATENCY)
-        self._rows = Counter("calwrap_predictions", "Rows scored.", by, registry=own)
-        self._abstentions = Counter("calwrap_abstentions", "Rows refused.", ["model", "reason"], registry=own)
-        self._confidence = Histogram("calwrap_confidence", "Of each row.", by, registry=own, buckets=CONFIDENCE)
-        self._novelty = Histogram("calwrap_novelty", "Of each row.", by, registry=own, buckets=NOVELTY)
-        self._expected = Gauge("calwrap_expected_abstain_rate", "On the calibration rows.", by, registry=own)
-        self._recent = Gauge("calwrap_recent_abstain_rate", f"On the last {WINDOW} rows.", by, registry=own)
-        self._drift = Gauge("calwrap_drift", "Recent doubt over its expectation, in deviations.", by, registry=own)
+def exposition(models: Mapping[str, Served], snapshots: Mapping[str, Snapshot]) -> bytes:
+    return generate_latest(_Families(models, snapshots))
 
-    def request(self, model: str, status: int, seconds: float) -> None:
-        self._requests.labels(model, status).inc()
-        self._latency.labels(model).observe(seconds)
 
-    def watch(self, model: str, manifest: Manifest) -> Callable[[list[Arrays]], None]:
-        """Start a model's series, and return the function that its outputs are reported to."""
-        drift = Drift(manifest)
-        self._expected.labels(model).set(1 - manifest.expected_coverage)
-        self._recent.labels(model).set_function(drift.abstain_rate)
-        self._drift.labels(model).set_function(drift.score)
-        rows = self._rows.labels(model)
-        confidence, novelty = self._confidence.labels(model), self._novelty.labels(model)
-        abstentions = {code: self._abstentions.labels(model, reason) for code, reason in enumerate(REASONS) if reason}
+@dataclass(frozen=True)
+class _Families(Collector):
+    models: Mapping[str, Served]
+    snapshots: Mapping[str, Snapshot]
 
-        def observe(batches: list[Arrays]) -> None:
-            codes, sure, novel = (
-                [value for outputs in batches for value in outputs[name].tolist()]
-                for name in ("reason", "confidence", "novelty")
+    def collect(self) -> Iterator[Metric]:
+        yield from PROCESS_COLLECTOR.collect()
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for kind, table in (CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES):
+            for name, (text, labels) in table.items():
+                families[name] = kind(f"calwrap_{name}", text, labels=["model", *labels])
+        for model, served in self.models.items():
+            for name, labels, value in (
+                *_counts(served, self.snapshots[model]),
+                *_gauges(served, self.snapshots[model]),
+            ):
+                families[name].add_metric([model, *labels], value)
+        yield from families.values()
+        for key, (name, text) in HISTOGRAMS.items():
+            family, edges = (
+                HistogramMetricFamily(f"calwrap_{name}", text, labels=["model"]),
+                [str(float(each)) for each in BUCKETS[key]],
             )
-            rows.inc(len(codes))
-            drift.add(codes, sure)
-            for code, counter in abstentions.items():
-                counter.inc(codes.count(code))
-            for histogram, values in (confidence, sure), (novelty, novel):
-                for value in values:
-                    histogram.observe(value)
+            for model, snapshot in self.snapshots.items():
+                totals = itertools.accumulate(snapshot.counts[key, at] for at in range(len(edges) + 1))
+                family.add_metric([model], list(zip([*edges, "+Inf"], totals, strict=True)), snapshot.sums[key])
+            yield family
 
-        return observe
+
+def _counts(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
+    counts = snapshot.counts
+    yield from (("requests", [str(status)], count) for (what, status), count in counts.items() if what == "requests")
+    yield "predictions", [], sum(counts["reasons", code] for code in range(len(REASONS)))
+    yield from (("abstentions", [reason], counts["reasons", code]) for code, reason in enumerate(REASONS) if reason)
+    yield from (("answers", [name], counts["answers", name]) for name in dict.fromkeys(served.model.manifest.classes))
+    yield from (("reloads", [result], counts["reloads", result]) for result in ("loaded", "failed"))
+    yield "log_failures", [], counts["log_failures", None]
+
+
+def _gauges(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
+    recent, manifest = snapshot.latest(served.file), served.model.manifest
+    found = assess(recent, served.expected, manifest) if recent and len(recent) >= LEAST_ROWS else None
+    yield "expected_abstain_rate", [], 1 - manifest.expected_coverage
+    yield "recent_abstain_rate", [], float((recent.reason != 0).mean()) if recent else math.nan
+    yield "expected_accuracy", [], served.expected.mean_confidence
+    yield "estimated_accuracy", [], found.accuracy if found else math.nan
+    yield "drift", [], found.score if found else 0
+    moved = {each.signal for each in found.moved} if found else set()
+    yield from (("drifted", [signal], signal in moved) for signal in SIGNALS)

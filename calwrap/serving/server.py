@@ -1,21 +1,21 @@
 """`calwrap serve`: load the files, bind the port, and run until told to stop."""
 
-import gc
+import functools
 import ipaddress
 import os
-import signal
 import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.runtime.loaded import LoadedModel
+from calwrap.monitoring.answer_log import is_log
 from calwrap.runtime.predictor import DEFAULT_BATCH
 from calwrap.schema.errors import CalwrapError, check_count, missing_extra
 from calwrap.serving.limits import Limits
+from calwrap.system.files import writable_file
 from calwrap.system.notices import note, warn
 
 TOKEN_VARIABLE = "CALWRAP_TOKEN"
-SHUTDOWN_SECONDS = 25  # inside the 30 that Kubernetes and Docker Swarm allow
+MOST_WORKERS = 256
 
 
 def serve(
@@ -25,37 +25,43 @@ def serve(
     port: int = 8000,
     device: str = "auto",
     batch_size: int = DEFAULT_BATCH,
+    workers: int = 1,
+    log: Path | None = None,
     **limits: int,
 ) -> None:
     try:
-        import uvicorn
-
-        from calwrap.serving.app import Service, create_app
+        from calwrap.serving.served import append
+        from calwrap.serving.shelf import Settings, Shelf
+        from calwrap.serving.workers import run_worker, supervise
     except ImportError as error:
         raise missing_extra("serve", "serve") from error
     check_count("--port", port, 0, 65535)
     check_count("--batch-size", batch_size, 1)
+    check_count("--workers", workers, 1, MOST_WORKERS)
     if len({path.stem for path in paths}) < len(paths):
         raise CalwrapError("Two of the files have the same name, which is the model's name. Rename one.")
     token = os.environ.get(TOKEN_VARIABLE)
     if token is not None and not token.strip():
         raise CalwrapError(f"{TOKEN_VARIABLE} is set but empty. Give it a token, or unset it to serve without one.")
-    models = {path.stem: LoadedModel(path, device) for path in paths}
-    app = create_app(Service(models, Limits(**limits), token and token.strip(), batch_size))
+    if log:
+        if writable_file(log, *paths).is_file() and log.stat().st_size and not is_log(log):
+            raise CalwrapError(f"{log} holds something else than a log of answers. Choose another name for --log.")
+        append(log, b"")
+    settings = Settings(paths, device, batch_size, Limits(**limits), token and token.strip(), log)
+    shelf = Shelf(settings)
     listener = _listen(host, port)
     address, port = listener.getsockname()[:2]
     if not token and not ipaddress.ip_address(address).is_loopback:
         warn(f"Anyone who can reach {address} can use this server. Set {TOKEN_VARIABLE} to require a token.")
-    served = ", ".join(f"{name} ({model.session.provider})" for name, model in models.items())
-    config = uvicorn.Config(
-        app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+    served = ", ".join(f"{name} ({each.model.session.provider})" for name, each in shelf.models.items())
+    announce = functools.partial(
+        note, f"Serving {served} at http://{f'[{address}]' if ':' in address else address}:{port}"
     )
-    server = uvicorn.Server(config)
-    gc.freeze()  # or every full collection would walk all that has been imported
-    # uvicorn raises the signal again once it has drained. With its own handler in place, that is a clean exit.
-    signal.signal(signal.SIGTERM, server.handle_exit)
-    note(f"Serving {served} at http://{f'[{address}]' if ':' in address else address}:{port}")
-    server.run([listener])
+    if workers == 1:
+        run_worker(shelf, listener, announce)
+    else:
+        del shelf  # it has shown that the files load
+        supervise(settings, workers, listener, announce)
 
 
 def _listen(host: str, port: int) -> socket.socket:

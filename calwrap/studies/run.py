@@ -24,6 +24,7 @@ from calwrap.schema.errors import check_format
 from calwrap.schema.figures import Metrics
 from calwrap.scoring.outcomes import run_head
 from calwrap.studies.plan import Plan, Run
+from calwrap.studies.resampling import Resampled, resampled
 from calwrap.system.files import sha256, write_atomically
 
 FORMAT = 1
@@ -34,6 +35,7 @@ FIRST_IDS = r"-seed\d+-[0-9a-f]{8}$"  # they have no hash of the scoring
 class Baseline(TypedDict):
     temperature: float
     sets: dict[str, Metrics]
+    resampled: dict[str, Resampled]
 
 
 def run_folder(run: Run, runs: Path) -> Path:
@@ -75,6 +77,9 @@ def perform(run: Run, plan: Plan, folder: Path, rehearse: str, device: str, down
     foreign = {plan.located(name): name for name in run.scoring.ood}
     tested = run_evaluation(model, shift=run.scoring.shift, ood=list(foreign), bins=run.scoring.bins, **common)
     document = with_details(tested)
+    for name, scored in tested.sets.items():
+        document["sets"][name]["resampled"] = resampled(scored.outcomes.calibrated, tested.bins, scored.outcomes)
+        document["sets"][name]["raw"]["resampled"] = resampled(scored.outcomes.raw, tested.bins)
     document["sets"] = {foreign.get(name, name): figures for name, figures in document["sets"].items()}
     result = {
         "format": FORMAT,
@@ -113,5 +118,6 @@ def _baselines(model: Path, tested: Evaluation, common: Mapping[str, Any]) -> di
         own = {name: each for name, each in tested.sets.items() if not each.foreign}
         outcomes = {name: run_head(head, each.scores, each.rows.labels) for name, each in own.items()}
         sets = {name: each.calibrated.metrics(tested.bins) for name, each in outcomes.items()}
-        baselines[stage] = {"temperature": temperature, "sets": sets}
+        drawn = {name: resampled(each.calibrated, tested.bins) for name, each in outcomes.items()}
+        baselines[stage] = {"temperature": temperature, "sets": sets, "resampled": drawn}
     return baselines

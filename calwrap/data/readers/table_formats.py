@@ -10,12 +10,17 @@ from calwrap.data.readers.blocks import Block
 from calwrap.data.readers.csv_files import Head, Layout, csv_blocks
 from calwrap.system.files import existing_file
 
-SUFFIXES = (".csv", ".tsv", ".txt", *records.PARQUET, *records.JSON_LINES)
+CSV = (".csv", ".tsv", ".txt")
+SUFFIXES = (*CSV, *records.PARQUET, *records.JSON_LINES)
 TITLE = "The data"
 
 
 def is_table_file(given: object) -> bool:
     return isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(SUFFIXES)
+
+
+def is_csv(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(CSV)
 
 
 def is_table(given: object) -> bool:
@@ -24,6 +29,10 @@ def is_table(given: object) -> bool:
 
 def table_blocks(given: Any, find_header: Callable[[Head], Layout]) -> Iterator[Block]:
     """At least one. Only a CSV's header needs finding."""
+    return csv_blocks(find_header(Head(existing_file(given)))) if is_csv(given) else typed_blocks(given)
+
+
+def typed_blocks(given: Any) -> Iterator[Block]:
     if isinstance(given, Block):
         return iter([given])
     if records.is_frame(given) or isinstance(given, Mapping):
@@ -31,8 +40,4 @@ def table_blocks(given: Any, find_header: Callable[[Head], Layout]) -> Iterator[
     if isinstance(given, list):
         return iter([records.records_block(TITLE, given)])
     path = existing_file(Path(given))
-    if path.suffix.lower() in records.PARQUET:
-        return records.parquet_blocks(path)
-    if path.suffix.lower() in records.JSON_LINES:
-        return records.json_lines_blocks(path)
-    return csv_blocks(find_header(Head(path)))
+    return (records.parquet_blocks if path.suffix.lower() in records.PARQUET else records.json_lines_blocks)(path)

@@ -1,0 +1,91 @@
+"""What `monitor` found, in the same words in the terminal and in its report."""
+
+from collections.abc import Iterator
+
+from calwrap.formatting.wording import percent
+from calwrap.schema.errors import listing
+from calwrap.schema.monitor_results import MonitorResult, PromiseCheck, Window
+
+
+def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [
+            window_name(each),
+            f"{each['n']:,}",
+            f"{each['labelled']:,}",
+            _accuracy(each) + "?" * (not each["trusted"]),
+            percent(each["coverage"]),
+            percent(each["novel"]),
+            _status(each),
+        ]
+        for each in result["windows"]
+    ]
+    return ["from", "rows", "labels", "accuracy (95% interval)", "answered", "novel", ""], rows
+
+
+def window_name(window: Window) -> str:
+    return window["time"][:19].replace("T", " ") if window["time"] else f"row {window['start']:,}"
+
+
+def what_moved(window: Window) -> str:
+    blamed = listing(window["novel_columns"], 3) if any(each["signal"] == "novelty" for each in window["moved"]) else ""
+    return "; ".join(each["text"] for each in window["moved"]) + (f". The novel columns are {blamed}" if blamed else "")
+
+
+def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
+    """Questions, and their answers."""
+    windows, last = result["windows"], result["windows"][-1]
+    drifted = [each for each in windows if each["drift"]]
+    if last["method"] == "labels":
+        state = f"By its {last['labelled']:,} labels, the latest window's accuracy is {_accuracy(last)}."
+    elif last["trusted"]:
+        state = (
+            f"The latest window's accuracy is estimated at {_accuracy(last)}. That rests on confidence, which cannot "
+            "see a change in what the right answer is, so label a random sample now and then."
+        )
+    else:
+        state = f"The latest window has drifted, so its estimate, {_accuracy(last)}, cannot be trusted."
+    if last["labels_needed"]:
+        state += (
+            f" Labels on {last['labels_needed']:,} more of its rows, chosen at random, would settle it to 5 points."
+        )
+    yield "Is it still right?", state
+    if drifted:
+        count = f"Yes, in {len(drifted):,} of {len(windows):,} windows, first from {window_name(drifted[0])}."
+        doubt = " An estimate that is marked ? cannot be trusted." * any(not each["trusted"] for each in drifted)
+        yield "Have the rows drifted?", f"{count} In the latest of those, {what_moved(drifted[-1])}.{doubt}"
+    else:
+        yield "Have the rows drifted?", "No window differs from the calibration rows by more than chance."
+    if result["model"]["guarantee"] or any(each["delta"] for each in result["model"]["promises"]):
+        yield "Does its guarantee hold?", _guarantee(result, bool(drifted))
+
+
+def _guarantee(result: MonitorResult, drifted: bool) -> str:
+    if not (checks := result["overall"]["promises"]):
+        return (
+            "Only labels can tell." + " It was given for rows like the calibration rows, so drift voids it." * drifted
+        )
+    broken = sum(bool(each["guarantee_broken"]) for each in result["windows"])
+    worst = sorted(checks, key=lambda each: ("broken", "unsettled", "holds").index(each["verdict"]))[:3]
+    return f"It is broken in {broken:,} of {len(result['windows']):,} windows. " * bool(broken) + " ".join(
+        map(_promise, worst)
+    )
+
+
+def _promise(check: PromiseCheck) -> str:
+    what = "missed" if check["kind"] == "max_miss" else "wrong answers"
+    what += f" for {check['class']}" if check["class"] else ""
+    verdict = {"broken": "is broken", "holds": "holds", "unsettled": "needs more labels to judge"}[check["verdict"]]
+    low, high = map(percent, check["interval"])
+    evidence = f"{check['rows']:,} labels give {low} to {high}"
+    return f"Over all rows, the limit of {percent(check['level'])} {what} {verdict}: {evidence}."
+
+
+def _accuracy(window: Window) -> str:
+    low, high = window["interval"]
+    return f"{percent(window['estimated_accuracy'])} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def _status(window: Window) -> str:
+    drift = "drift in " + ", ".join(each["signal"].replace("_", " ") for each in window["moved"])
+    return "; ".join([drift] * window["drift"] + ["guarantee broken"] * bool(window["guarantee_broken"]))

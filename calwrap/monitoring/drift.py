@@ -1,0 +1,70 @@
+"""Two-sample, two-sided tests of whether some answers are like those on the calibration rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calwrap.graph.names import NOVEL
+from calwrap.monitoring.answers import Answered
+from calwrap.monitoring.expectation import Cut, Expectation
+
+DRIFT = 3.3  # deviations. Chance passes it once in 1,000 for one share, and the shares that are tested go together
+SLIGHT = 0.03  # of a share's deviation in one row: a move that small is no news, however many rows show it
+
+
+@dataclass(frozen=True)
+class Move:
+    signal: str  # confidence, coverage, novelty or class_mix
+    subject: str  # in words
+    expected: float
+    observed: float
+    deviations: float
+
+    def __str__(self) -> str:
+        verb = "rose" if self.observed > self.expected else "fell"
+        return f"{self.subject} {verb} from {self.expected:.1%} to {self.observed:.1%}"
+
+
+def deviations(observed: float, rows: int, expected: float, expected_rows: int) -> float:
+    """The root of the G statistic for two shares, which holds for rare ones, and is cautious for means in [0, 1]."""
+    slack = SLIGHT * math.sqrt(expected * (1 - expected))
+    observed = min(max(expected, observed - slack), observed + slack)
+    pooled = (observed * rows + expected * expected_rows) / (rows + expected_rows)
+
+    def divergence(share: float) -> float:
+        return sum(
+            own * math.log(own / both) for own, both in ((share, pooled), (1 - share, 1 - pooled)) if min(own, both) > 0
+        )
+
+    return math.sqrt(max(0.0, 2 * (rows * divergence(observed) + expected_rows * divergence(expected))))
+
+
+def moves(answers: Answered, expected: Expectation, classes: Sequence[str]) -> list[Move]:
+    """Each signal's largest, and the largest first."""
+    largest: dict[str, Move] = {}
+    for move in sorted(_moves(answers, expected, classes), key=lambda each: -each.deviations):
+        largest.setdefault(move.signal, move)
+    return list(largest.values())
+
+
+def _moves(answers: Answered, expected: Expectation, classes: Sequence[str]) -> Iterator[Move]:
+    def move(signal: str, subject: str, before: float, now: float, among: int = 1) -> Move:
+        """The largest of several shares is further out by chance, and that is taken off."""
+        found = deviations(now, len(answers), before, expected.rows)
+        return Move(signal, subject, before, now, math.sqrt(max(0.0, found**2 - 2 * math.log(among))))
+
+    def across(signal: str, values: np.ndarray, cuts: list[Cut]) -> Iterator[Move]:
+        for cut in cuts:
+            subject = f"the share with a {signal} above {cut.value:.3g}"
+            yield move(signal, subject, cut.share_above, float((values > cut.value).mean()), len(cuts))
+
+    yield move("coverage", "the share answered", expected.coverage, float((answers.reason == 0).mean()))
+    yield move("confidence", "mean confidence", expected.mean_confidence, float(answers.confidence.mean(dtype=float)))
+    if (novel := float((answers.reason >= NOVEL).mean())) > expected.novel:
+        yield move("novelty", "the share that is novel or invalid", expected.novel, novel)
+    yield from across("confidence", answers.confidence, expected.confidence)
+    yield from across("novelty", answers.novelty, expected.novelty)
+    for name, before, count in zip(classes, expected.class_mix, answers.class_counts().tolist(), strict=False):
+        yield move("class_mix", f'the share of "{name}"', before, count / len(answers), len(classes))

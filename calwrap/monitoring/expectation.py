@@ -1,0 +1,79 @@
+"""What a file's answers were like on its calibration rows, which is what later ones are held against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from calwrap.graph.names import NOVEL
+from calwrap.monitoring.answers import Answered
+from calwrap.monitoring.estimates import transported
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.figures import Count, Share
+from calwrap.schema.manifest import EXPECTATION_KEY, Manifest, decoded
+
+QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+CLEARANCE = 1e-4  # between a cut and the rows that tie at its quantile, so that rounding moves none across
+ROWS_FOR_A_COLUMN = 100  # with fewer, the rows that set a table's ranges look more familiar than new ones
+
+
+@dataclass(frozen=True)
+class Cut:
+    value: float
+    share_above: Share
+
+
+@dataclass(frozen=True)
+class Expectation:
+    rows: Count
+    coverage: Share
+    novel: Share  # at most
+    mean_confidence: Share
+    class_mix: list[Share] = field(default_factory=list)  # of the answers, and not of the true classes
+    confidence: list[Cut] = field(default_factory=list)
+    novelty: list[Cut] = field(default_factory=list)
+    transport_offset: float = 0.0
+
+    @classmethod
+    def fit(cls, answers: Answered, manifest: Manifest, gate_rate: float) -> "Expectation":
+        gated, columns = manifest.novelty_threshold is not None, max(1, len(manifest.data.columns))
+        steady = manifest.taps or (manifest.data.columns and len(answers) >= ROWS_FOR_A_COLUMN * columns)
+        mix, confidence = true_mix(manifest), float(answers.confidence.mean())
+        return cls(
+            rows=len(answers),
+            coverage=float((answers.reason == 0).mean()),
+            novel=max(float((answers.reason >= NOVEL).mean()), gate_rate * gated),
+            mean_confidence=confidence,
+            class_mix=(answers.class_counts() / len(answers)).tolist(),
+            confidence=_cuts(answers.confidence),
+            novelty=_cuts(answers.novelty) if gated and steady else [],
+            transport_offset=0.0 if mix is None else transported(answers, mix) - confidence,
+        )
+
+    @classmethod
+    def of_file(cls, metadata: Mapping[str, str], manifest: Manifest) -> "Expectation":
+        """The first files have only the few figures in their manifests."""
+        if EXPECTATION_KEY in metadata:
+            found = decoded(metadata[EXPECTATION_KEY], cls, "The file")
+            if len(found.class_mix) != len(manifest.classes):
+                raise CalwrapError("The file's record of its answers does not match its classes. Export it again.")
+            return found
+        adaptation, figures = manifest.adaptation, manifest.calibration
+        return cls(
+            rows=adaptation["rows"] if adaptation else figures["n"],
+            coverage=manifest.expected_coverage,
+            novel=figures["refused"].get("novel", 0) + figures["refused"].get("invalid", 0),
+            mean_confidence=(adaptation or figures["calibrated"])["mean_confidence"],
+        )
+
+
+def true_mix(manifest: Manifest) -> np.ndarray | None:
+    """The classes' shares that the file's probabilities assume."""
+    assumed = manifest.adaptation or manifest.prior
+    mix = assumed["class_mix"] if assumed else manifest.data.class_mix
+    return None if mix is None or manifest.multi_label else np.array(mix).clip(1e-6)
+
+
+def _cuts(values: np.ndarray) -> list[Cut]:
+    places = np.unique(np.quantile(values, QUANTILES, method="lower").astype(float) + CLEARANCE)
+    return [Cut(place, float((values > place).mean())) for place in places.tolist()]

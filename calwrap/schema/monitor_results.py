@@ -1,0 +1,92 @@
+"""What `monitor` and `compare` return."""
+
+from typing import TypedDict
+
+from calwrap.schema.results import ManifestJson
+
+
+class Moved(TypedDict):
+    signal: str  # confidence, coverage, novelty or class_mix
+    expected: float
+    observed: float
+    deviations: float
+    text: str
+
+
+PromiseCheck = TypedDict(
+    "PromiseCheck",
+    {
+        "kind": str,
+        "class": str | None,
+        "level": float,
+        "rows": int,  # labelled ones that it is about
+        "interval": list[float],
+        "verdict": str,  # broken, holds or unsettled
+    },
+)
+
+
+class Window(TypedDict):
+    start: int  # its first row, from 0
+    time: str | None  # of that row, in a log
+    n: int
+    estimated_accuracy: float
+    interval: list[float]
+    method: str  # labels, confidence, class_mix or transport
+    trusted: bool  # the interval comes from labels, or nothing has drifted
+    labelled: int
+    labels_needed: int  # more, to settle a window that has drifted
+    mean_confidence: float
+    coverage: float
+    novel: float
+    novel_columns: dict[str, int]
+    class_mix: dict[str, float]
+    drift: bool
+    drift_score: float
+    moved: list[Moved]
+    guarantee_broken: bool | None  # None where there is no promise, or no label
+    promises: list[PromiseCheck]
+
+
+class Expected(TypedDict):
+    """On the calibration rows."""
+
+    mean_confidence: float
+    coverage: float
+    class_mix: dict[str, float]
+
+
+class MonitorResult(TypedDict):
+    format: int
+    model: ManifestJson
+    expected: Expected
+    windows: list[Window]
+    overall: Window
+
+
+class Difference(TypedDict):
+    old: float
+    new: float
+    difference: float  # the new less the old
+    interval: list[float]  # paired, at 95%
+    worse: bool | None  # None for a figure that is not tested
+
+
+class ChangedRow(TypedDict):
+    row: str
+    true: str | None
+    old: str | None  # None where it abstains
+    new: str | None
+
+
+class ComparedSet(TypedDict):
+    n: int
+    worse: bool
+    figures: dict[str, Difference]
+    changed: list[ChangedRow]
+
+
+class CompareResult(TypedDict):
+    format: int
+    worse: bool
+    sets: dict[str, ComparedSet]

@@ -1,0 +1,32 @@
+"""A study names a winner only where seeds and rows cannot explain it."""
+
+import numpy as np
+
+from calwrap.metrics.row_scores import RowScores
+from calwrap.report.comparison import Group
+from calwrap.report.ranking_runs import ranking
+from calwrap.studies.resampling import resampled
+
+
+def group(mistakes, with_resamples=True):
+    """Each plugin is wrong on its first so many of 500 rows, for each seed."""
+
+    def run(seed, wrong):
+        scores = RowScores.from_logits(np.tile([1.0, 0.0], (500, 1)), (np.arange(500) < wrong).astype(int))
+        raw = scores.metrics(15) | ({"resampled": resampled(scores, 15)} if with_resamples else {})
+        return {"settings": {"seed": seed}, "evaluation": {"sets": {"T0": {"n": 500, "raw": raw}}}}
+
+    return Group("g", {label: [run(*each) for each in enumerate(counts)] for label, counts in mistakes.items()})
+
+
+def test_one_row_for_each_seed_is_a_tie_and_twenty_are_not():
+    found = ranking(group({"a": [50] * 3, "b": [51] * 3, "c": [70] * 3}), "raw", "T0", "accuracy")
+    assert (found.best, found.tied) == ("a", ["b"])
+
+
+def test_seeds_that_disagree_are_a_tie():
+    assert ranking(group({"a": [50] * 3, "b": [20, 90, 130]}), "raw", "T0", "accuracy").tied == ["b"]
+
+
+def test_results_with_no_resamples_are_ranked_cautiously():
+    assert ranking(group({"a": [50], "b": [70], "c": [150]}, False), "raw", "T0", "accuracy").tied == ["b"]
