@@ -35,18 +35,27 @@ def split_domain(domain: str, folder: Path, without: tuple[str, ...]) -> Path:
     return folder
 
 
+def office_model(folder: Path, domain: str, without: tuple[str, ...] = ()) -> Path:
+    name = f"{domain}-7" if without else domain
+    data, out = split_domain(domain, folder / name, without), folder / f"{name}.pt"
+    return Path(calwrap.train(data=data, arch=RESNET, pretrained=True, resume=True, out=out)["path"])
+
+
+def fashion_model(folder: Path, plugin: str) -> Path:
+    out = folder / f"fashion-mnist-{plugin}.pt"
+    return Path(calwrap.train(data="fashion-mnist", plugin=plugin, resume=True, out=out)["path"])
+
+
 def train_all(folder: Path) -> None:
     calwrap.train(plugin="maxent_mean", resume=True, out=folder / "digits-maxent_mean.pt")
     for plugin in PLUGINS:
-        calwrap.train(data="fashion-mnist", plugin=plugin, resume=True, out=folder / f"fashion-mnist-{plugin}.pt")
+        fashion_model(folder, plugin)
         out = folder / f"cifar10-{plugin}.pt"
         calwrap.train(
             data="cifar10", plugin=plugin, arch=RESNET, pretrained=True, epochs=2, lr=0.002, resume=True, out=out
         )
     for domain, without in [(each, ()) for each in DOMAINS] + [("amazon", LEFT_OUT), ("caltech", LEFT_OUT)]:
-        name = f"{domain}-7" if without else domain
-        data = split_domain(domain, folder / name, without)
-        calwrap.train(data=data, arch=RESNET, pretrained=True, resume=True, out=folder / f"{name}.pt")
+        office_model(folder, domain, without)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -10,6 +11,7 @@ from calwrap.api.calls import public
 from calwrap.data.loading import is_named, load
 from calwrap.data.shifts import shift_level
 from calwrap.plugin.contract import Plugin
+from calwrap.plugin.first_defaults import SAME_UP_TO, with_first_defaults
 from calwrap.plugin.specs import choose, spec_of
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.results import TrainResult
@@ -76,7 +78,8 @@ def train(
     if earlier and not side_file(out).exists():
         note(f"{out} has already finished.")
         return _document(earlier, out)
-    plugins = plugins or choose(settings.plugin)
+    if not plugins or tuple(map(spec_of, plugins)) != settings.plugin:
+        plugins = choose(settings.plugin)
     on = torch_device(device)
     dataset = load(data or settings.data, download)
     with torch.random.fork_rng([on] if on.type == "cuda" else []):
@@ -91,7 +94,7 @@ def side_file(out: Path) -> Path:
     return out.with_name(out.name + ".partial")
 
 
-def _earlier_run(out: Path, given: Mapping[str, object], resume: bool) -> Checkpoint | None:
+def _earlier_run(out: Path, given: Mapping[str, Any], resume: bool) -> Checkpoint | None:
     side = side_file(out)
     if not resume:
         if side.exists():
@@ -100,6 +103,8 @@ def _earlier_run(out: Path, given: Mapping[str, object], resume: bool) -> Checkp
     path = side if side.exists() else out
     earlier = Checkpoint.load(path) if path.exists() else None
     changed = [name for name, value in given.items() if earlier and getattr(earlier.settings, name) != value]
+    if earlier and "plugin" in changed and earlier.settings.plugin == with_first_defaults(given["plugin"]):
+        changed = [name for name in changed if name != "plugin" or (path == out and len(earlier.classes) > SAME_UP_TO)]
     if earlier and changed and path == side:
         was = getattr(earlier.settings, changed[0])
         raise CalwrapError(

@@ -24,12 +24,13 @@ def objections(figures: Figures, model: ManifestJson, requirements: Sequence[Req
         and (not each["answers"] or (each["accuracy"] < COLLAPSED and each["missed"] > COLLAPSED))
     ]
     if collapsed:
-        yield f"These classes have collapsed, so that the file hardly ever rightly answers with them: {', '.join(collapsed)}."
+        yield f"These classes have collapsed, and are hardly ever answered rightly: {', '.join(collapsed)}."
     for each in _rare(figures):
         if each["intervals"]["answer_error"][0] > 0.5 and not model["costs"]:
             yield f"Most answers that name “{each['name']}” are wrong."
     if (guarantee := model["guarantee"]) and figures["intervals"]["selective_error"][0] > guarantee["max_error"]:
-        yield f"Its error of {percent(figures['selective_error'])} here breaks its guarantee of {percent(guarantee['max_error'])}."
+        error, most = percent(figures["selective_error"]), percent(guarantee["max_error"])
+        yield f"Its error of {error} here breaks its guarantee of {most}."
     if not model["multi_label"] and figures["intervals"]["accuracy"][0] <= _commonest(figures)["n"] / figures["n"]:
         yield "It is not clearly more accurate than always answering the commonest class."
     if not figures["coverage"]:

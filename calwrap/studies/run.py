@@ -4,7 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -18,6 +18,7 @@ from calwrap.evaluation.harness import Evaluation, run_evaluation
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.plugin.discovery import discover
+from calwrap.plugin.first_defaults import first_label, with_first_defaults
 from calwrap.report.comparison import SHIFTED_SETS, Result
 from calwrap.report.details import with_details
 from calwrap.schema.errors import check_format
@@ -36,6 +37,13 @@ class Baseline(TypedDict):
     temperature: float
     sets: dict[str, Metrics]
     resampled: dict[str, Resampled]
+
+
+def as_begun(run: Run, runs: Path) -> Run:
+    """The run with the first release's defaults, if that release began it here."""
+    settings = replace(run.settings, plugin=with_first_defaults(run.settings.plugin))
+    first = replace(run, settings=settings, label=first_label(run.label))
+    return first if any(runs.glob(f"{first.training_id}*")) else run
 
 
 def run_folder(run: Run, runs: Path) -> Path:

@@ -71,15 +71,22 @@ def check_fits(network: nn.Module, architecture: Architecture) -> None:
 
 
 def skip_padding(network: nn.Module) -> None:
-    """Have 3×3 convolutions of a single pixel use their centre weights alone, which gives the same result.
+    """Have 3×3 convolutions of up to 2×2 pixels run as one product of matrices, which gives the same result.
 
-    An ImageNet network on 32-pixel images ends in such maps, where a CPU spends half its time on the padding.
+    An ImageNet network on 32-pixel images ends in such maps, where a CPU spends most of its time on the padding.
     """
 
     def forward(layer: nn.Conv2d, images: torch.Tensor) -> torch.Tensor:
-        if images.shape[2:] != (1, 1):
+        count, _, height, width = images.shape
+        if max(height, width) > 2:
             return nn.Conv2d.forward(layer, images)
-        return nn.functional.linear(images.flatten(1), layer.weight[:, :, 1, 1], layer.bias)[:, :, None, None]
+        rows, columns = range(0, height, layer.stride[0]), range(0, width, layer.stride[1])
+        kernel = layer.weight.permute(0, 2, 3, 1)
+        # For each pixel of the output, the part of the kernel that lies on the image.
+        parts = [kernel[:, 1 - y : 1 - y + height, 1 - x : 1 - x + width].flatten(1) for y in rows for x in columns]
+        result = nn.functional.linear(images.permute(0, 2, 3, 1).flatten(1), torch.cat(parts))
+        result = result.view(count, len(rows), len(columns), -1)
+        return (result if layer.bias is None else result + layer.bias).permute(0, 3, 1, 2)
 
     plain = (3, 3), (1, 1), (1, 1), 1, "zeros"
     for each in network.modules():

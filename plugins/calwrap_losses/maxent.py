@@ -13,7 +13,8 @@ from scipy.special import logsumexp
 from calwrap.plugin import Context, Loss, LossFunction
 from calwrap_losses.focal import focal
 
-MANY = 30  # classes
+TUNED_FOR = 10  # classes. Up to here the default weight is the paper's 1
+MANY = 30  # classes, beyond which a heavy weight is warned of
 
 
 def local_multipliers(f: np.ndarray, g: float) -> np.ndarray:
@@ -34,12 +35,16 @@ class MaxEnt(Loss):
     capturable = True
     power: ClassVar[int]  # the local form constrains the mean of f = k ** power
     gamma: float = 1.0
-    weight: float = 1.0
+    weight: float | None = None  # None follows the number of classes
     form: Literal["global", "local"] = "global"
 
     def __post_init__(self) -> None:
-        if self.gamma < 0 or self.weight < 0:
+        if self.gamma < 0 or (self.weight or 0) < 0:
             raise ValueError("gamma and weight must be at least 0")
+
+    def default_weight(self, classes: int) -> float:
+        """The global constraints grow as classes ** power, and with many classes they would crowd out learning."""
+        return min(1, TUNED_FOR / classes) ** (self.power + 1 if self.form == "global" else 1)
 
     @abstractmethod
     def global_constraint(self, k: torch.Tensor, prior: torch.Tensor) -> LossFunction:
@@ -59,10 +64,12 @@ class MaxEnt(Loss):
 
     def build(self, context: Context) -> LossFunction:
         k = torch.arange(len(context.prior), dtype=torch.float32, device=context.device)
-        if self.form == "global" and self.weight > 2 * (advised := 0.1 * (10 / len(k)) ** self.power) and len(k) > MANY:
+        default = self.default_weight(len(k))
+        weight = default if self.weight is None else self.weight
+        if self.form == "global" and weight > 2 * default and len(k) > MANY:
             warnings.warn(
                 f"{self.name}'s constraint grows with the number of classes, and at 100 it costs much accuracy. "
-                f"For these {len(k)}, use {self.name}:weight={advised:.2g}.",
+                f"For these {len(k)}, leave out the weight or use {self.name}:weight={default:.2g}.",
                 stacklevel=2,
             )
         form = self.local_constraint if self.form == "local" else self.global_constraint
@@ -70,6 +77,6 @@ class MaxEnt(Loss):
 
         def loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
             log_p = logits.float().log_softmax(1)
-            return (focal(log_p, targets, self.gamma) + self.weight * constraint(log_p.exp(), targets)).mean()
+            return (focal(log_p, targets, self.gamma) + weight * constraint(log_p.exp(), targets)).mean()
 
         return loss

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import calwrap
 from calwrap.cli import main
 from calwrap.studies import study as runner
 from calwrap.studies.plan import read_plan
+from calwrap.studies.run import as_begun
 
 ARTIFACTS = Path(__file__).parents[2] / "artifacts"
 STUDY = """
@@ -143,3 +145,20 @@ def test_a_study_that_was_begun_without_rehearsal_goes_on_without_it(finished, t
     assert later["head"] == {"rehearse": "off"} and later["evaluation"]["model"]["rehearsal"] is None
     fresh = json.loads(next(finished.glob("s-results/runs/*/result.json")).read_text())
     assert fresh["head"] == {"rehearse": "auto"} and fresh["evaluation"]["sets"]["T1"]["rehearsed"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "stored", "label"),
+    [
+        ("maxent_mean", "maxent_mean:gamma=1,weight=1,form=global", "maxent_mean"),
+        ("maxent_var:weight=1", "maxent_var:gamma=1,weight=1,form=global", "maxent_var"),
+        ("maxent_var:weight=1,form=local", "maxent_var:gamma=1,weight=1,form=local", "maxent_var:form=local"),
+    ],
+)
+def test_a_maxent_run_of_the_first_release_is_found_again(spec, stored, label):
+    Path("old.toml").write_text(f'plugin = "{spec}"')
+    (run,) = read_plan(Path("old.toml")).runs
+    assert as_begun(run, Path("runs")) == run
+    first = replace(run, settings=replace(run.settings, plugin=(stored,)), label=label)
+    Path("runs", first.training_id).mkdir(parents=True)
+    assert as_begun(run, Path("runs")) == first

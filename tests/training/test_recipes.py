@@ -1,4 +1,5 @@
 import copy
+import json
 
 import numpy as np
 import pytest
@@ -50,11 +51,15 @@ def test_skipping_padding_changes_neither_outputs_nor_gradients():
     torch.testing.assert_close(*([each.grad for each in network.parameters()] for network in (plain, skipping)))
 
 
-def test_train_warns_of_maxent_at_many_classes(cli):
+def test_maxents_weight_follows_the_classes_and_a_heavy_one_is_warned_of(cli):
     np.savez("many.npz", images=pictures(400)[0], labels=np.arange(400) % 100)
-    run = ["train", "--data", "many.npz", "--epochs", 1, "--plugin"]
-    assert "use maxent_var:weight=0.001" in cli(*run, "maxent_var").stderr
-    assert "Warning" not in cli(*run, "maxent_var:weight=0.001").stderr
+    run = ["train", "--data", "many.npz", "--epochs", 1, "--json", "--plugin"]
+    assert "use maxent_var:weight=0.001" in cli(*run, "maxent_var:weight=1").stderr
+    default, given = (cli(*run, spec, "--resume") for spec in ("maxent_var", "maxent_var:weight=0.001"))
+    assert "Warning" not in default.stderr + given.stderr
+    assert json.loads(default.stdout)["history"][0]["loss"] == pytest.approx(
+        json.loads(given.stdout)["history"][0]["loss"]
+    )
 
 
 @pytest.mark.slow

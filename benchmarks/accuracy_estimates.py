@@ -1,0 +1,111 @@
+"""python -m benchmarks.accuracy_estimates FOLDER [PART…]: `monitor`'s estimate of accuracy, beside three others.
+
+It uses the models of benchmarks.shift_models and benchmarks.text. The others read the source's own probabilities, and
+have the same calibration rows. For NannyML's CBPE, set NANNYML_PYTHON to a Python that has it.
+"""
+
+import os
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+import calwrap
+from benchmarks import shift_bank
+from benchmarks.monitoring_rates import WINDOW, electricity_file
+from benchmarks.shift import SHIFTED_ROWS, exported, pixels
+from benchmarks.shift_models import DOMAINS, fashion_model, office, office_model
+from benchmarks.table_models import data_file
+from benchmarks.text import sentiment_file
+from calwrap.data.loading import load
+from calwrap.data.splits import with_splits
+from calwrap.evaluation.harness import run_evaluation
+
+METHODS = ("`monitor`", "Mean raw confidence", "ATC", "CBPE")
+
+
+@dataclass(frozen=True)
+class Subject:
+    file: Path
+    calibration: Any  # labelled rows, as `evaluate` takes them
+    later: Sequence[tuple[Any, np.ndarray]]  # each set's inputs, and its labels
+
+
+def domains(folder: Path) -> Iterator[Subject]:
+    sets = {name: load(office(name)).split("all") for name in DOMAINS}
+    for source in DOMAINS:
+        later = [(pixels(rows), rows.labels) for name, rows in sets.items() if name != source]
+        yield Subject(exported(office_model(folder, source), "default"), folder / source / "val", later)
+
+
+def made(folder: Path) -> Iterator[Subject]:
+    dataset = with_splits(load("fashion-mnist"))
+    val, test = dataset.split("val"), dataset.split("test").sample(SHIFTED_ROWS)
+    later = [
+        (shift_bank.shifted(pixels(test, 1), family, strength), test.labels)
+        for family in shift_bank.FINAL
+        for strength in shift_bank.STRENGTHS
+    ]
+    yield Subject(exported(fashion_model(folder, "ce"), "default"), (pixels(val, 1), val.labels), later)
+
+
+def tweets(folder: Path) -> Iterator[Subject]:
+    file, rows = sentiment_file(folder), pd.read_csv(data_file("sentiment", "tweets.csv"))
+    classes = [each.upper() for each in calwrap.Predictor(file).classes]
+    labels = rows["label"].str.upper().map(classes.index).to_numpy()
+    yield Subject(file, folder / "imdb-val.csv", [(rows[["text"]], labels)])
+
+
+def electricity(folder: Path) -> Iterator[Subject]:
+    file, calibration, later = electricity_file(folder)
+    windows = (later[start : start + WINDOW] for start in range(0, len(later) - WINDOW + 1, WINDOW))
+    yield Subject(file, calibration, [(each.drop(columns="label"), each["label"].to_numpy()) for each in windows])
+
+
+def _cbpe(folder: Path, reference: np.ndarray, labels: np.ndarray, sets: list[np.ndarray]) -> list[float]:
+    if "NANNYML_PYTHON" not in os.environ:
+        return [np.nan] * len(sets)
+    np.savez(folder / "peer.npz", *sets, reference=reference, labels=labels)
+    command = [
+        os.environ["NANNYML_PYTHON"],
+        "-I",
+        str(Path(__file__).with_name("nannyml_peer.py")),
+        f"{folder}/peer.npz",
+    ]
+    return list(map(float, subprocess.check_output(command, text=True).split()))
+
+
+def errors(subject: Subject, folder: Path) -> np.ndarray:
+    """For each set, each method's estimate less the true accuracy."""
+    own = run_evaluation(subject.file, data=subject.calibration, split="all").sets["T0"]
+    reference, predictor = softmax(own.scores.logits[:].astype(float), 1), calwrap.Predictor(subject.file)
+    cut = np.quantile(reference.max(1), (reference.argmax(1) != own.rows.labels).mean())
+    sets = [softmax(predictor.predict(inputs)["logits"].astype(float), 1) for inputs, _ in subject.later]
+    found = []
+    for (inputs, labels), raw, peer in zip(
+        subject.later, sets, _cbpe(folder, reference, own.rows.labels, sets), strict=True
+    ):
+        ours = calwrap.monitor(subject.file, data=inputs)["overall"]["estimated_accuracy"]
+        found.append(
+            np.array([ours, raw.max(1).mean(), (raw.max(1) > cut).mean(), peer]) - (raw.argmax(1) == labels).mean()
+        )
+    return np.array(found)
+
+
+PARTS = {part.__name__: part for part in (domains, made, tweets, electricity)}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(f"| Mean absolute error | Sets | {' | '.join(METHODS)} |\n|---|" + "--:|" * (1 + len(METHODS)))
+    for part in sys.argv[2:] or PARTS:
+        each_set = np.concatenate([errors(each, Path(sys.argv[1])) for each in PARTS[part](Path(sys.argv[1]))])
+        print(
+            f"| {part} | {len(each_set)} | {' | '.join(f'{each:.3f}' for each in abs(each_set).mean(0))} |", flush=True
+        )
