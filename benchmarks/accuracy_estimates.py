@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,8 +63,22 @@ def tweets(folder: Path) -> Iterator[Subject]:
     yield Subject(file, folder / "imdb-val.csv", [(rows[["text"]], labels)])
 
 
-def electricity(folder: Path) -> Iterator[Subject]:
-    file, calibration, later = electricity_file(folder)
+def class_mixes(folder: Path) -> Iterator[Subject]:
+    """Clean images in a mix that is drawn at random, which a method must not take for lost accuracy."""
+    dataset, random = with_splits(load("fashion-mnist")), np.random.default_rng(0)
+    val, test = dataset.split("val"), dataset.split("test")
+    shares = random.dirichlet(np.full(10, 0.5), 12)
+    sets = (test.take(random.random(len(test)) < each[test.labels]) for each in shares)
+    later = [(pixels(rows, 1), rows.labels) for rows in sets]
+    yield Subject(exported(fashion_model(folder, "ce"), "default"), (pixels(val, 1), val.labels), later)
+
+
+def electricity_ungated(folder: Path) -> Iterator[Subject]:
+    return electricity(folder, 0)
+
+
+def electricity(folder: Path, gate: float | None = None) -> Iterator[Subject]:
+    file, calibration, later = electricity_file(folder, gate)
     windows = (later[start : start + WINDOW] for start in range(0, len(later) - WINDOW + 1, WINDOW))
     yield Subject(file, calibration, [(each.drop(columns="label"), each["label"].to_numpy()) for each in windows])
 
@@ -99,7 +113,9 @@ def errors(subject: Subject, folder: Path) -> np.ndarray:
     return np.array(found)
 
 
-PARTS = {part.__name__: part for part in (domains, made, tweets, electricity)}
+PARTS: dict[str, Callable[[Path], Iterator[Subject]]] = {
+    part.__name__: part for part in (domains, made, class_mixes, tweets, electricity, electricity_ungated)
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -103,7 +103,7 @@ def adapted(
         costs=cost_table(goals.costs),
         adaptation=adaptation,
     )
-    expectation = expectation_of(graph, scores, evidence.partition.fit, manifest, options)
+    expectation = expectation_of(graph, rows, evidence.partition.fit, manifest, options)
     baseline = replace(baseline, typical=Typical.of(outcomes, classes))
     return Calibration(manifest, graph, baseline, earlier.fitted_rows, expectation)
 

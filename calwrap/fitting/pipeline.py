@@ -52,7 +52,7 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
     )
     advise(manifest, fitted, first_goals)
     head, baseline = fitted.head.build(), None if multi_label else _baseline(fitted)
-    expectation = expectation_of(head, evidence.rows.scores, fitted.reported_rows(), manifest, options)
+    expectation = expectation_of(head, evidence.rows, fitted.reported_rows(), manifest, options)
     calibration = Calibration(manifest, head, baseline, data.fitted_rows(), expectation)
     if options.adapts and unlabelled and evidence.unlabelled:
         calibration = adapted(calibration, evidence.unlabelled, _cases(backbone, unlabelled, options), goals, options)

@@ -6,6 +6,7 @@ import onnx
 from calwrap import __version__
 from calwrap.data import provenance
 from calwrap.fitting.calibration_rows import CalibrationData
+from calwrap.fitting.evidence import ScoredRows
 from calwrap.fitting.fit_head import FittedHead
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
@@ -17,7 +18,7 @@ from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.monitoring.expectation import Expectation
 from calwrap.schema.figures import CalibrationFigures
 from calwrap.schema.manifest import CostTable, DataRecord, Guarantee, Manifest, PriorRecord
-from calwrap.scoring.backbone import Backbone, Scores
+from calwrap.scoring.backbone import Backbone
 from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
 from calwrap.scoring.outcomes import answers_of
 
@@ -61,10 +62,11 @@ def manifest_of(
 
 
 def expectation_of(
-    head: onnx.ModelProto, scores: Scores, rows: np.ndarray, manifest: Manifest, options: CalibrationOptions
+    head: onnx.ModelProto, scored: ScoredRows, rows: np.ndarray, manifest: Manifest, options: CalibrationOptions
 ) -> Expectation:
     some = np.sort(np.random.default_rng(0).permutation(rows)[: max(2000, MOST_CELLS // len(manifest.classes))])
-    return Expectation.fit(answers_of(head, scores, some), manifest, options.gate_rate)
+    labels = None if manifest.adaptation else scored.labels[some]
+    return Expectation.fit(answers_of(head, scored.scores, some), manifest, options.gate_rate, labels)
 
 
 def _prior_record(prior: Prior) -> PriorRecord:

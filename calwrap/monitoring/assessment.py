@@ -7,7 +7,7 @@ import numpy as np
 
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.drift import DRIFT, Move, moves
-from calwrap.monitoring.estimates import by_confidence, in_new_mix, transported
+from calwrap.monitoring.estimates import by_confidence, in_new_mix, likeliest_mix, transported
 from calwrap.monitoring.expectation import Expectation, true_mix
 from calwrap.schema.manifest import Manifest
 
@@ -30,8 +30,11 @@ def assess(answers: Answered, expected: Expectation, manifest: Manifest) -> Asse
     signals, estimates, method = {each.signal for each in moved}, {"confidence": by_confidence(answers)}, "confidence"
     if moved and mix is not None:
         estimates["transport"] = min(transported(answers, mix) - expected.transport_offset, estimates["confidence"])
-        estimates["class_mix"] = in_new_mix(answers, mix)
-        method = "transport" if "novelty" in signals else "class_mix" if "class_mix" in signals else method
+        estimates["class_mix"] = in_new_mix(answers, mix, new := likeliest_mix(answers, mix))
+        left = moves(answers, expected.in_mix(new, mix), ()) if expected.by_class else []
+        explained = left[0].deviations <= DRIFT if left else "novelty" not in signals
+        if signals & {"class_mix", "novelty"}:
+            method = "class_mix" if explained and "class_mix" in signals else "transport"
     sure, before = (
         answers.confidence.astype(float),
         (expected.mean_confidence * expected.rows + 1) / (expected.rows + 2),

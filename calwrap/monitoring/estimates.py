@@ -15,12 +15,17 @@ def by_confidence(answers: Answered) -> float:
     return float(answers.confidence.mean(dtype=float))
 
 
-def in_new_mix(answers: Answered, mix: np.ndarray) -> float:
+def likeliest_mix(answers: Answered, mix: np.ndarray) -> np.ndarray:
+    valid, share = _valid(answers)
+    return estimate_mix(valid.probabilities.astype(float), mix) if share else mix
+
+
+def in_new_mix(answers: Answered, old: np.ndarray, new: np.ndarray) -> float:
     """If each class looks as it did, and only their shares have changed."""
     valid, share = _valid(answers)
     if not share:
         return 0.0
-    moved = valid.probabilities * estimate_mix(valid.probabilities.astype(float), mix) / mix
+    moved = valid.probabilities * new / old
     return share * float((moved[np.arange(len(moved)), valid.label] / moved.sum(1)).mean())
 
 

@@ -1,7 +1,7 @@
 """What a file's answers were like on its calibration rows, which is what later ones are held against."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,13 +33,16 @@ class Expectation:
     confidence: list[Cut] = field(default_factory=list)
     novelty: list[Cut] = field(default_factory=list)
     transport_offset: float = 0.0
+    by_class: list[list[float]] = field(default_factory=list)  # for each true class, the means of `_signals`
 
     @classmethod
-    def fit(cls, answers: Answered, manifest: Manifest, gate_rate: float) -> "Expectation":
+    def fit(
+        cls, answers: Answered, manifest: Manifest, gate_rate: float, labels: np.ndarray | None = None
+    ) -> "Expectation":
         gated, columns = manifest.novelty_threshold is not None, max(1, len(manifest.data.columns))
         steady = manifest.taps or (manifest.data.columns and len(answers) >= ROWS_FOR_A_COLUMN * columns)
         mix, confidence = true_mix(manifest), float(answers.confidence.mean())
-        return cls(
+        whole = cls(
             rows=len(answers),
             coverage=float((answers.reason == 0).mean()),
             novel=max(float((answers.reason >= NOVEL).mean()), gate_rate * gated),
@@ -49,13 +52,39 @@ class Expectation:
             novelty=_cuts(answers.novelty) if gated and steady else [],
             transport_offset=0.0 if mix is None else transported(answers, mix) - confidence,
         )
+        if mix is None:
+            return whole
+        weights = answers.probabilities if labels is None else labels[:, None] == np.arange(len(mix))
+        signals = whole._signals(answers)
+        # A class with no rows is taken to be like the whole.
+        means = (weights.T @ signals + 0.01 * signals.mean(0)) / (weights.sum(0)[:, None] + 0.01)
+        return replace(whole, by_class=means.round(4).tolist())
+
+    def _signals(self, answers: Answered) -> np.ndarray:
+        above = [answers.confidence > cut.value for cut in self.confidence]
+        above += [answers.novelty > cut.value for cut in self.novelty]
+        return np.column_stack([answers.reason == 0, answers.reason >= NOVEL, answers.confidence, *above]).astype(float)
+
+    def in_mix(self, new: np.ndarray, old: np.ndarray) -> "Expectation":
+        """What to expect if only the classes' shares have changed. Fewer calibration rows then bear on it."""
+        coverage, novel, confidence, *above = (new @ np.array(self.by_class)).clip(0, 1).tolist()
+        cuts = [Cut(cut.value, share) for cut, share in zip((*self.confidence, *self.novelty), above, strict=True)]
+        return Expectation(
+            rows=max(1, round(self.rows / float((new**2 / old).sum()))),
+            coverage=coverage,
+            novel=max(novel, self.novel),
+            mean_confidence=confidence,
+            confidence=cuts[: len(self.confidence)],
+            novelty=cuts[len(self.confidence) :],
+        )
 
     @classmethod
     def of_file(cls, metadata: Mapping[str, str], manifest: Manifest) -> "Expectation":
         """The first files have only the few figures in their manifests."""
         if EXPECTATION_KEY in metadata:
             found = decoded(metadata[EXPECTATION_KEY], cls, "The file")
-            if len(found.class_mix) != len(manifest.classes):
+            shape, count = [3 + len(found.confidence) + len(found.novelty)], len(manifest.classes)
+            if len(found.class_mix) != count or list(map(len, found.by_class)) not in ([], shape * count):
                 raise CalwrapError("The file's record of its answers does not match its classes. Export it again.")
             return found
         adaptation, figures = manifest.adaptation, manifest.calibration

@@ -72,7 +72,7 @@ def _over_time(
             axes.scatter(middles, values, 14 if len(windows) < 60 else 3, faces, edgecolors=colour, zorder=3)
         if level is not None:
             axes.axhline(level, color="#555555", linewidth=0.8, linestyle="--")
-        axes.set(xlabel="row", xlim=(0, edges[-1]))
+        axes.set(xlabel="row", xlim=(0, edges[-1]), ylim=np.clip(axes.get_ylim(), -0.002, 1.002))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 

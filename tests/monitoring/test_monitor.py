@@ -15,6 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import calwrap
+from tests.populations import population
 from tests.servers import serving
 from tests.table_models import loans, reviews
 
@@ -137,3 +138,14 @@ def test_workers_share_their_counts_keep_one_log_and_reload_with_no_loss(cli, ce
         rules = [{"record": f"panel{at}", "expr": query} for at, query in enumerate(queries)]
         Path("panels.yml").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
         subprocess.run(["promtool", "check", "rules", "panels.yml"], check=True)
+
+
+def test_a_new_class_mix_is_told_from_a_model_that_has_begun_to_favour_a_class():
+    logits, labels = population("many", 60_000)
+    file = calwrap.wrap(data={"logits": logits[:10_000], "labels": labels[:10_000]}, out="scores.onnx")["path"]
+    chosen = 10_000 + np.flatnonzero(labels[10_000:] < 3)[:2000]
+    biased = logits[-2000:] + np.float32(15) * (np.arange(20) == 0)
+    for rows, truth, method in (logits[chosen], labels[chosen], "class_mix"), (biased, labels[-2000:], "transport"):
+        found = calwrap.monitor(file, data={"logits": rows})["overall"]
+        assert found["method"] == method and not found["trusted"]
+        assert found["estimated_accuracy"] == pytest.approx((rows.argmax(1) == truth).mean(), abs=0.1)

@@ -10,7 +10,7 @@ from calwrap.calibration.threshold import clopper_pearson
 from calwrap.metrics.paired import Paired
 from calwrap.monitoring import drift
 from calwrap.monitoring.answers import Answered
-from calwrap.monitoring.estimates import in_new_mix, transported
+from calwrap.monitoring.estimates import in_new_mix, likeliest_mix, transported
 from calwrap.monitoring.spot_checks import powered_accuracy
 from calwrap.monitoring.windows import bounds
 
@@ -39,7 +39,8 @@ def test_a_new_class_mix_is_allowed_for():
     random = np.random.default_rng(0)
     labels = random.choice(3, 20_000, p=[0.9, 0.05, 0.05])
     found = answered(softmax(random.normal(size=(20_000, 3)) + np.eye(3)[labels] + [-0.7, 0, 0], 1))
-    assert in_new_mix(found, softmax([-0.7, 0, 0])) == pytest.approx((found.label == labels).mean(), abs=0.015)
+    old = softmax([-0.7, 0, 0])
+    assert in_new_mix(found, old, likeliest_mix(found, old)) == pytest.approx((found.label == labels).mean(), abs=0.015)
 
 
 @pytest.mark.parametrize(("shape", "trust"), [((1, 0.25), 1), ((5, 0.15), 1), ((9, 1), 1), ((1, 0.25), 0)])
