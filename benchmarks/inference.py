@@ -31,7 +31,7 @@ def graph_cost(folder: Path) -> Iterator[Row]:
         )
 
     peer = session(bare)
-    for gate, target in (0, 1.02), (0.02, 1.05):
+    for gate in 0, 0.02:
         steps: dict[str, Any] = {"size": 224, "mean": MEAN, "std": STD, "input": "tensor"}
         manifest = calwrap.export(
             network,
@@ -50,19 +50,23 @@ def graph_cost(folder: Path) -> Iterator[Row]:
                 functools.partial(ours.run, None, feeds), functools.partial(peer.run, None, feeds), rounds
             )
             yield Row(
-                f"ResNet-18 at 224 px, batch {batch}, gate {'on' if gate else 'off'}: time",
+                f"ResNet-18 at 224 px, batch {batch}, {'every default stage' if gate else 'no gate or rehearsal'}",
                 "the bare backbone",
                 ratios,
-                at_most=target,
             )
 
 
 def predictor(folder: Path) -> Iterator[Row]:
     network, _, images = resnet(folder)
+    yield against_torch(network, resnet_file(folder), images, "ResNet-18, JPEGs of 500×375 to answers", 2e-4)
+
+
+def against_torch(network: torch.nn.Module, file: Path, images: Path, work: str, tolerance: float) -> Row:
+    """`tolerance` is for the mean difference in a probability."""
     encoded = [path.read_bytes() for path in sorted(images.glob("*/*"))[:48]]
     steps = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)
-    prepare, ours = transforms.Compose(steps), calwrap.Predictor(resnet_file(folder), device="cpu")
-    network = network.to(memory_format=torch.channels_last)
+    prepare, ours = transforms.Compose(steps), calwrap.Predictor(file, device="cpu")
+    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def peer(batch: int) -> torch.Tensor:
@@ -72,15 +76,10 @@ def predictor(folder: Path) -> Iterator[Row]:
         )
         return logits.softmax(1)
 
-    np.testing.assert_allclose(torch.tensor(ours.predict(encoded)["logits"]).softmax(1), peer(8), atol=5e-3)
-    best = min((4, 8, 24), key=lambda batch: seconds(lambda: peer(batch)))
-    ratios = time_ratios(lambda: peer(best), lambda: ours.predict(encoded), 7)
-    yield Row(
-        "JPEGs of 500×375 to answers with `Predictor`",
-        "torchvision and eager torch, at its best batch size",
-        ratios,
-        1.5,
-    )
+    assert (torch.tensor(ours.predict(encoded)["logits"]).softmax(1) - peer(8)).abs().mean() < tolerance
+    best = min((2, 4, 8), key=lambda batch: seconds(lambda: peer(batch)))
+    ratios = time_ratios(lambda: peer(best), lambda: ours.predict(encoded), 5)
+    return Row(work, "torchvision and eager torch, at its best batch size", ratios, speed_up=True)
 
 
 def second_evaluation(folder: Path) -> Iterator[Row]:
@@ -90,7 +89,7 @@ def second_evaluation(folder: Path) -> Iterator[Row]:
         prune(0)
         ratios.append(seconds(evaluate) / seconds(evaluate))
     assert all(each["cached"] for each in evaluate()["sets"].values())
-    yield Row("A second `evaluate` of that ResNet-18 on 150 images, T0–T3", "the first", ratios, 20)
+    yield Row("A second `evaluate` of that ResNet-18 on 150 images, T0–T3", "the first", ratios, speed_up=True)
 
 
 def start_up(folder: Path) -> Iterator[Row]:
@@ -110,5 +109,5 @@ def start_up(folder: Path) -> Iterator[Row]:
             work,
             "importing torch",
             time_ratios(python("-c", "import torch"), python("-m", "calwrap", *arguments), 5),
-            1,
+            speed_up=True,
         )

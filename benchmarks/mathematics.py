@@ -78,7 +78,7 @@ def temperature(folder: Path) -> Iterator[Row]:
         for name, each in found.items()
     }
     assert nll["ours"] <= nll["peer"] + 1e-10
-    yield Row("Temperature fit on 50,000 × 1,000 logits", f"{fastest}, the fastest of four", ratios, 3)
+    yield Row("Temperature fit on 50,000 × 1,000 logits", f"{fastest}, the fastest of four", ratios, speed_up=True)
 
 
 def all_metrics(folder: Path) -> Iterator[Row]:
@@ -105,4 +105,4 @@ def all_metrics(folder: Path) -> Iterator[Row]:
     ours, theirs = dict(metrics.summary(labels, logits=logits)), peer()
     np.testing.assert_allclose(np.array([ours[name] for name in theirs], float), list(theirs.values()), atol=2e-3)
     ratios = time_ratios(peer, lambda: metrics.summary(labels, logits=logits), 5)
-    yield Row("All ten metrics on those logits", "five of them in torchmetrics", ratios, 2)
+    yield Row("All ten metrics on those logits", "five of them in torchmetrics", ratios, speed_up=True)

@@ -1,6 +1,6 @@
 """python -m benchmarks.medium_sets [TRAINING_ROWS]: write the sets that artifacts/medium.toml trains on.
 
-Each is a stratified sample of a named set's training and validation splits, with all of its test split.
+Each is a stratified sample of a named set's training, validation and test splits.
 """
 
 import sys
@@ -12,15 +12,15 @@ from calwrap.data.splits import stratified, with_splits
 
 FOLDER = Path(__file__).parents[1] / "artifacts" / "sampled"
 CHANNELS = {"fashion-mnist": 1, "cifar10": 3, "cifar100": 3}
-TRAINING_ROWS, VALIDATION_ROWS = 5000, 2000
+TRAINING_ROWS, VALIDATION_ROWS, TEST_ROWS = 5000, 2000, 5000
 
 
 def write_sample(name: str, training_rows: int) -> None:
     dataset = with_splits(load(name))
     classes = [each.replace("/", " or ") for each in dataset.class_names()]
-    for split, count in ("train", training_rows), ("val", VALIDATION_ROWS), ("test", None):
+    for split, count in ("train", training_rows), ("val", VALIDATION_ROWS), ("test", TEST_ROWS):
         rows = dataset.split(split)
-        rows = rows.take(stratified(rows, count)) if count else rows
+        rows = rows.take(stratified(rows, count))
         images = rows.source.images(rows.index, CHANNELS[name])
         for number, (pixels, label) in enumerate(zip(images, rows.labels, strict=True)):
             # MaxEnt depends on the order of the classes, and folders are read in sorted order.

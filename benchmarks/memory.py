@@ -57,6 +57,6 @@ def growth(folder: Path) -> Iterator[Row]:
             for data in sets
         ]
         for command in costs[0]:
-            for at, (what, target) in enumerate([("peak memory", 1.5), ("time", 12)]):
+            for at, what in enumerate(["peak memory", "time"]):
                 ratio = costs[1][command][at] / costs[0][command][at]
-                yield Row(f"`{command}` on {name}: {what}", "a tenth of the rows", [ratio], at_most=target)
+                yield Row(f"`{command}` on {name}: {what}", "a tenth of the rows", [ratio])

@@ -1,6 +1,9 @@
-"""The peer of `calwrap serve`: python -m benchmarks.plain_server serve MODEL."""
+"""The peer of `calwrap serve`: python -m benchmarks.plain_server serve MODEL --workers N."""
 
+import ctypes
 import io
+import os
+import signal
 import socket
 import sys
 
@@ -25,5 +28,10 @@ async def predict(file: UploadFile) -> dict:  # async is the faster form here: i
 
 listener = socket.create_server(("127.0.0.1", 0))
 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-print(f"Serving at http://127.0.0.1:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
+for _ in range(int(sys.argv[4]) - 1):
+    if not os.fork():
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: end with the first worker
+        break
+else:
+    print(f"Serving at http://127.0.0.1:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
 uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])

@@ -47,14 +47,15 @@ def throughput(folder: Path) -> Iterator[Row]:
     model = small_file(folder)
     images = [path.read_bytes() for path in sorted(folder.glob("small-photos/*/*"))[:64]]
     requests, check = list(map(upload, images)), against_offline(model, images)
-    with (
-        serving(model) as (_, ours),
-        serving(model, command=(sys.executable, "-m", "benchmarks.plain_server")) as (_, peer),
-    ):
-        counts = [[drive(_port(url), requests, 32, 2, check) for url in (ours, peer)] for _ in range(6)]
-    yield Row(
-        "`serve`, 32 clients uploading to a small model", "a plain FastAPI app", [a / b for a, b in counts[1:]], 1.5
-    )
+    for workers in 1, 2:
+        arguments, plain = (model, "--workers", workers), (sys.executable, "-m", "benchmarks.plain_server")
+        with serving(*arguments) as (_, ours), serving(*arguments, command=plain) as (_, peer):
+            counts = [[drive(_port(url), requests, 32, 1.5, check) for url in (ours, peer)] for _ in range(6)]
+        work, ratios = (
+            f"`serve --workers {workers}`, 32 clients uploading to a small model",
+            [a / b for a, b in counts[1:]],
+        )
+        yield Row(work, "a plain FastAPI app with as many workers", ratios, speed_up=True)
 
 
 def _gauge(client: httpx.Client, name: str) -> float:

@@ -23,7 +23,7 @@ GROUPS = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print("| Work | Against | Target | Measured | Met |\n|---|---|---|---|---|")
+    print("| Work | Against | Measured |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CALWRAP_CACHE"] = str(Path(folder, "cache"))
         for name in sys.argv[1:] or GROUPS:

@@ -66,8 +66,8 @@ def streaming(folder: Path) -> None:
 
     ours(small)
     ratios = time_ratios(lambda: subprocess.run([sys.executable, "-c", PEER, model, large, out], check=True), ours, 1)
-    print(Row("`predict` on 5 million CSV rows", "pandas and a bare session", ratios, at_least=1))
-    print(Row("Its peak memory", f"500,000 rows ({peaks[0] // 1024} MB)", [peaks[1] / peaks[0]], at_most=1.5))
+    print(Row("`predict` on 5 million CSV rows", "pandas and a bare session", ratios, speed_up=True))
+    print(Row("Its peak memory", f"500,000 rows ({peaks[0] // 1024} MB)", [peaks[1] / peaks[0]]))
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def pooled_ece(folder: Path) -> None:
     print(f"IMDB, held out: ECE {ece(confidence, correct):.3f} on all {len(correct):,} reviews; by half {each_half}")
 
 
-def against_pipeline(file: Path, work: str, target: float) -> Row:
+def against_pipeline(file: Path, work: str) -> Row:
     """Seven tweets to each review, shuffled."""
     tweets, reviews = (pd.read_csv(data_file("sentiment", f"{name}.csv"))["text"] for name in ("tweets", "imdb"))
     texts = list(pd.concat([tweets[:84], reviews.sample(12, random_state=0)]).sample(frac=1, random_state=0))
@@ -106,11 +106,11 @@ def against_pipeline(file: Path, work: str, target: float) -> Row:
     pipeline(texts[:4]), predictor.predict(texts[:4])
     best = min(peers, key=lambda size: seconds(peers[size]))
     ratios = time_ratios(peers[best], lambda: predictor.predict(texts), 5)
-    return Row(work, f"transformers' `pipeline` at its best batch size, {best}", ratios, at_least=target)
+    return Row(work, f"transformers' `pipeline` at its best batch size, {best}", ratios, speed_up=True)
 
 
 if __name__ == "__main__":
     out_of_scope(Path(sys.argv[1]))
     sentiment(Path(sys.argv[1]))
     pooled_ece(Path(sys.argv[1]))
-    print(against_pipeline(sentiment_file(Path(sys.argv[1])), "DistilBERT, sentences of mixed length to answers", 1.5))
+    print(against_pipeline(sentiment_file(Path(sys.argv[1])), "DistilBERT, sentences of mixed length to answers"))

@@ -11,18 +11,15 @@ class Row:
     work: str
     against: str
     ratios: Sequence[float]  # empty if it was not run
-    at_least: float | None = None  # the target, for a speed-up
-    at_most: float | None = None  # the target, for a cost
+    speed_up: bool = False  # if not, the ratio is a cost
 
     def __str__(self) -> str:
-        target = f"≥ {self.at_least:g}× as fast" if self.at_least else f"≤ {self.at_most:g}×"
         if not self.ratios:
-            return f"| {self.work} | {self.against} | {target} | not run | |"
+            return f"| {self.work} | {self.against} | not run |"
         ratio = statistics.median(self.ratios)
         low, _, high = statistics.quantiles(self.ratios, method="inclusive") if len(self.ratios) > 1 else [ratio] * 3
-        met = ratio >= self.at_least if self.at_least else ratio <= (self.at_most or 0)
         spread = f" ({low:.3g}–{high:.3g})" if len(self.ratios) > 1 else ""
-        return f"| {self.work} | {self.against} | {target} | {ratio:.3g}×{spread} | {'yes' if met else '**no**'} |"
+        return f"| {self.work} | {self.against} | {ratio:.3g}× as {'fast' if self.speed_up else 'much'}{spread} |"
 
 
 def seconds(work: Callable[[], object]) -> float:

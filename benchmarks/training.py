@@ -94,7 +94,12 @@ def coloured_noise(count: int) -> Rows:
 
 def on_cpu(folder: Path) -> Iterator[Row]:
     ratios = compare("small-cnn", coloured_noise(4096), coloured_noise(500), torch.device("cpu"), 5)
-    yield Row("Training `small-cnn` on the CPU, augmented", "a DataLoader at its best number of workers", ratios, 2)
+    yield Row(
+        "Training `small-cnn` on the CPU, augmented",
+        "a DataLoader at its best number of workers",
+        ratios,
+        speed_up=True,
+    )
 
 
 def on_gpu(folder: Path) -> Iterator[Row]:
@@ -103,4 +108,6 @@ def on_gpu(folder: Path) -> Iterator[Row]:
         torch.backends.cudnn.benchmark = True
         cifar = load("cifar10")
         ratios = compare("resnet18", cifar.split("train"), cifar.split("test"), torch.device("cuda", 0), 9)
-    yield Row("Training ResNet-18 on CIFAR-10 on a GPU", "workers, pinned memory and mixed precision", ratios, 5)
+    yield Row(
+        "Training ResNet-18 on CIFAR-10 on a GPU", "workers, pinned memory and mixed precision", ratios, speed_up=True
+    )

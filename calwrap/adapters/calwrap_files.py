@@ -17,6 +17,7 @@ from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Manifest, check_label_kind
 from calwrap.system.notices import note
+from calwrap.system.processor import processor
 
 
 def from_calwrap_file(
@@ -37,7 +38,10 @@ def from_calwrap_file(
     if dataset and isinstance(source := dataset.any_rows().source, TextSource):
         input_spec = replace(input_spec, most_tokens=source.tokenizer.most_tokens)
     classes = counted(classes or manifest.classes, len(manifest.classes))
-    return UncalibratedModel(file.backbone, input_spec, classes, manifest.source, file.history)
+    quantization = manifest.quantization and manifest.quantization | {"processor": processor()}
+    return UncalibratedModel(
+        file.backbone, input_spec, classes, manifest.source, file.history, quantization=quantization
+    )
 
 
 def training_record(file: CalibratedFile) -> TrainingRecord:

@@ -54,6 +54,7 @@ def export(
     costs: PathLike | Mapping[str, Mapping[str, float]] | None = None,
     prior: Fractions = None,
     prior_from: object = None,
+    quantize: Literal["int8"] | None = None,
     label: str | Sequence[str] | None = None,
     id: str | None = None,
     device: str = "auto",

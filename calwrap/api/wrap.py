@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from calwrap.adapters.calwrap_files import check_reading, from_calwrap_file, remembered_calibration, training_record
 from calwrap.adapters.image_options import ImageOptions, Numbers
@@ -79,6 +80,7 @@ def wrap(
     costs: PathLike | Mapping[str, Mapping[str, float]] | None = None,
     prior: Fractions = None,
     prior_from: object = None,
+    quantize: Literal["int8"] | None = None,
     label: str | Sequence[str] | None = None,
     id: str | None = None,
     device: str = "auto",
@@ -114,7 +116,7 @@ def wrap(
         out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data, adapt, costs, prior_from
     )
     if earlier and data is None:
-        refits = (options.temperature, options.correction) != ("auto", "auto")
+        refits = (options.temperature, options.correction) != ("auto", "auto") or options.quantize
         if options.adapts and not refits and (remembered := remembered_calibration(earlier, model)):
             return adapt_alone(
                 replace(from_calwrap_file(earlier, None, images, named), metadata=kept), remembered, options, target

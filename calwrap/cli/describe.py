@@ -7,7 +7,7 @@ import click
 from calwrap.cli.output import print_alerts, print_json, print_pairs, print_table, printable
 from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text, number, percent, promise_texts
 from calwrap.schema.errors import listing
-from calwrap.schema.manifest import CostTable, Rehearsal
+from calwrap.schema.manifest import CostTable, Quantization, Rehearsal
 from calwrap.schema.results import ExportResult, ManifestJson, has_decision
 
 CORRECTIONS = {
@@ -103,6 +103,8 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}",
     )
     yield "Input", _input(manifest) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
+    if quantization := manifest["quantization"]:
+        yield from _quantized(quantization, bool(manifest["guarantee"] or manifest["promises"]))
     if not manifest["multi_label"]:
         yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], str(manifest["correction"]))
@@ -137,6 +139,15 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
     if manifest["set_coverage"]:
         size = number(manifest["calibration"].get("set_size"), 2)
         yield ("Sets", f"hold the true class {percent(manifest['set_coverage'])} of the time; mean size {size}")
+
+
+def _quantized(record: Quantization, promises: bool) -> Iterator[tuple[str, str]]:
+    speed = f"{record['speed_up']:.2f} times as fast as float where it was made"
+    yield "Quantised", f"int8 with {record['method']} ranges, {speed}"
+    changed, points = percent(record["labels_changed"]), 100 * record["accuracy_change"]
+    yield "", f"on {record['compared_rows']:,} rows, {changed} of labels changed, and accuracy by {points:+.1f} points"
+    remedy = "its promises hold there, so wrap it again on another" if promises else "results on another may differ"
+    yield "Processor", f"{record['processor']}; {remedy}"
 
 
 def _costs(costs: CostTable, classes: list[str]) -> str:
@@ -174,4 +185,6 @@ def _input(manifest: ManifestJson) -> str:
             ", ".join(f"{value:.4f}" for value in each) for each in (preprocessing["mean"], preprocessing["std"])
         )
         return f"input: float32 [N, {channels}, {height}, {width}], as (pixel / 255 − [{mean}]) / [{std}]"
-    return f"image: uint8 [N, H, W, {channels}] of any size, brought to {width}×{height} inside the file"
+    return f"image: uint8 [N, H, W, {channels}] of any size, brought to {width}×{height} inside the file" + (
+        "" if input_spec["float_resize"] else "; wrap it again before it runs on a GPU without calwrap"
+    )

@@ -94,6 +94,9 @@ calibration = combined(
     ),
     click.option("--prior", multiple=True, metavar="CLASS=SHARE,…", help="The class mix in production."),
     click.option("--prior-from", metavar="NAME|PATH", help="Estimate that mix from unlabelled rows."),
+    click.option(
+        "--quantize", type=click.Choice(["int8"]), help="Quantise the model for a CPU, and calibrate what will run."
+    ),
     columns,
     download,
     compute,

@@ -36,6 +36,7 @@ class CalibrationOptions:
     costs: object = None  # a CSV's path, or a mapping
     prior: ByClass | None = None
     prior_from: object = None  # unlabelled rows
+    quantize: str | None = None
     label: str | Sequence[str] | None = None
     id: str | None = None
     device: str = "auto"
@@ -56,6 +57,8 @@ class CalibrationOptions:
             given["correction"] = choose_calibrator(given["correction"])
         options = cls(**given)
         check_choice("--rehearse", options.rehearse, ("auto", "off"))
+        if options.quantize is not None:
+            check_choice("--quantize", options.quantize, ("int8",))
         check_count("--seed", options.seed, 0)
         if "delta" in given and not options.certifies:
             raise CalwrapError("--delta is the chance that a promise is broken, so it needs --max-error or --max-miss.")
@@ -95,6 +98,10 @@ class CalibrationOptions:
             (
                 self.prior and self.prior.plain is not None,
                 "--prior needs a class for each share, as in --prior cat=0.2.",
+            ),
+            (
+                self.quantize and self.device == "cuda",
+                "--quantize int8 makes a file for a CPU, which must be calibrated on one. Leave out --device cuda.",
             ),
             (self.prior and self.prior_from is not None, "Give --prior or --prior-from, not both."),
             (self.adapts and promise, f"--adapt has no labels to certify {promise} on. Leave one of them out."),

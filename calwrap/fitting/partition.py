@@ -36,7 +36,7 @@ class Partition:
         count, certifies = int(cases.max()) + 1, goals.tests_errors or bool(goals.max_miss)
         drawn = np.random.default_rng([seed, 1]).permutation(len(cases))
         one_each = drawn[np.unique(cases[drawn], return_index=True)[1]]
-        places = np.random.default_rng(seed).permutation(count)
+        places = _places(count, seed)
         size = max(1, fit_rows(count, gate_needs_rows) if certifies else count // 2 if goals.set_coverage else count)
         for_true_classes = not goals.tests_errors and goals.per_class == bool(goals.set_coverage)
         if size < count and for_true_classes and labels.ndim == 1:
@@ -80,6 +80,17 @@ class Partition:
         chosen = np.zeros(len(self.cases), bool)
         chosen[np.concatenate(parts)] = True
         return chosen
+
+
+def never_certifying(labels: np.ndarray, cases: np.ndarray, goals: Goals, seed: int) -> np.ndarray:
+    """Rows that fit whatever the backbone turns out to be. Those that come first do so under almost any goals."""
+    fit = Partition.of(np.ones(len(cases), bool), labels, cases, goals, False, seed).fit
+    return fit[np.argsort(_places(int(cases.max()) + 1, seed)[cases[fit]], kind="stable")]
+
+
+def _places(cases: int, seed: int) -> np.ndarray:
+    """Each case's turn to be a `fit` case."""
+    return np.random.default_rng(seed).permutation(cases)
 
 
 def fit_rows(rows: int, gate_needs_rows: bool = False) -> int:

@@ -14,17 +14,19 @@ from calwrap.data.views import Views
 from calwrap.fitting.adapting import Calibration, adapted
 from calwrap.fitting.advice import advise
 from calwrap.fitting.baseline import Baseline, Typical
-from calwrap.fitting.calibration_rows import CalibrationData, intake_of, unlabelled_rows
+from calwrap.fitting.calibration_rows import CalibrationData, unlabelled_rows
 from calwrap.fitting.evidence import Evidence, ScoredRows, ScoredViews
 from calwrap.fitting.fit_head import FittedHead, fit_head, gather_evidence
 from calwrap.fitting.fit_labels import check_multi_label, fit_multi_label_head
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.misreading import check_categories, check_class_order, check_normalisation
 from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.partition import never_certifying
 from calwrap.fitting.record import data_record, expectation_of, manifest_of
 from calwrap.fitting.reference import MOST_ROWS
 from calwrap.fitting.repeats import cases_of
-from calwrap.fitting.tapping import tapped, with_columns
+from calwrap.fitting.tapping import tapped_backbone
+from calwrap.fitting.to_int8 import quantized
 from calwrap.graph.assembly import assemble
 from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.runtime.sessions import Session
@@ -43,8 +45,14 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
     goals, unlabelled = Goals.of(options, model.classes), unlabelled_rows(model, data.rows.source.headings, options)
     # The head that is adapted is fitted as if nothing else had been asked.
     first_goals = replace(goals, costs=None, overrules=False) if options.adapts else goals
-    backbone = _backbone(model, data.rows, options)
-    evidence = _evidence(model, backbone, data, unlabelled, first_goals, options)
+    model = _renewed(model)
+    cases = cases_of(data.rows, are_scores=model.input_spec.kind == "scores", promising=bool(options.promises))
+    if options.quantize:
+        allowed = never_certifying(data.rows.labels, cases, first_goals, options.seed)
+        model, backbone = quantized(model, data, allowed, options)
+    else:
+        backbone = tapped_backbone(model, data.rows, options)
+    evidence = _evidence(model, backbone, data, cases, unlabelled, first_goals, options)
     fitted = (fit_multi_label_head if multi_label else fit_head)(evidence, first_goals, options)
 
     manifest = manifest_of(
@@ -63,9 +71,15 @@ def adapt_alone(model: UncalibratedModel, earlier: Calibration, options: Calibra
     """With no labelled rows: what a file remembers of its own stands in for them."""
     goals, unlabelled = Goals.of(options, model.classes), unlabelled_rows(model, earlier.manifest.data.columns, options)
     assert unlabelled
-    backbone = _backbone(model, unlabelled, options)
+    model = _renewed(model)
+    backbone = tapped_backbone(model, unlabelled, options)
     rows = _scored(backbone, unlabelled, "Scoring the new rows")
-    earlier = replace(earlier, manifest=replace(earlier.manifest, classes=model.classes, input=model.input_spec))
+    earlier = replace(
+        earlier,
+        manifest=replace(
+            earlier.manifest, classes=model.classes, input=model.input_spec, quantization=model.quantization
+        ),
+    )
     calibration = adapted(earlier, rows, _cases(backbone, unlabelled, options), goals, options)
     return _written(model, backbone, calibration, rows.scores.cached, out)
 
@@ -79,9 +93,9 @@ def _cases(backbone: Backbone, rows: Rows, options: CalibrationOptions) -> np.nd
     return cases_of(rows, are_scores=backbone.input_spec.kind == "scores", promising=bool(options.promises))
 
 
-def _backbone(model: UncalibratedModel, rows: Rows, options: CalibrationOptions) -> Backbone:
-    graph = with_columns(tapped(model.backbone, model.input_spec, rows), intake_of(model))
-    return Backbone(graph, model.input_spec, options.device, options.batch_size)
+def _renewed(model: UncalibratedModel) -> UncalibratedModel:
+    """Every file that is written gets today's prefix."""
+    return replace(model, input_spec=replace(model.input_spec, float_resize=model.input_spec.kind == "image"))
 
 
 def _scored(backbone: Backbone, rows: Rows, title: str) -> ScoredRows:
@@ -92,6 +106,7 @@ def _evidence(
     model: UncalibratedModel,
     backbone: Backbone,
     data: CalibrationData,
+    cases: np.ndarray,
     unlabelled: Rows | None,
     goals: Goals,
     options: CalibrationOptions,
@@ -109,7 +124,6 @@ def _evidence(
     if data.training and scores.taps and (options.needs_novelty or rehearsing):
         sample = data.training.take(~stratified(data.training, max(0, len(data.training) - MOST_ROWS)))
         training = _scored(backbone, sample, "Learning what is familiar")
-    cases = _cases(backbone, data.rows, options)
     evidence = gather_evidence(rows, cases, training, goals, options, rehearsing)
     if unlabelled:
         evidence = replace(evidence, unlabelled=_scored(backbone, unlabelled, "Scoring the new rows"))

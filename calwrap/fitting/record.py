@@ -52,6 +52,7 @@ def manifest_of(
         costs=cost_table(goals.costs),
         prior=_prior_record(head.prior) if head.prior else None,
         options=asked(options),
+        quantization=model.quantization,
         taps=len(head.tap_widths) if head.novelty else 0,
         rehearsal=fitted.rehearsal,
         input=model.input_spec,

@@ -8,13 +8,21 @@ from calwrap.data.intake import Intake
 from calwrap.data.readers.cells import missing_category
 from calwrap.data.rows import Rows
 from calwrap.data.texts import LENGTHS
+from calwrap.fitting.calibration_rows import intake_of
+from calwrap.fitting.options import CalibrationOptions
 from calwrap.graph.columns import add_columns
 from calwrap.graph.edits import set_items
 from calwrap.graph.taps import add_taps, candidates
+from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.manifest import InputSpec
 from calwrap.scoring.backbone import Backbone
 
 PROBE_ROWS = 3
+
+
+def tapped_backbone(model: UncalibratedModel, rows: Rows, options: CalibrationOptions) -> Backbone:
+    graph = with_columns(tapped(model.backbone, model.input_spec, rows), intake_of(model))
+    return Backbone(graph, model.input_spec, options.device, options.batch_size)
 
 
 def tapped(model: onnx.ModelProto, input_spec: InputSpec, rows: Rows) -> onnx.ModelProto:

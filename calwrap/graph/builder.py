@@ -38,6 +38,12 @@ class Builder:
         self.nodes.append(helper.make_node(op, names, [out or name], name, **attributes))
         return out or name
 
+    def split(self, values: str, widths: Sequence[int]) -> list[str]:
+        """The columns of a matrix, in parts of these widths."""
+        first = self("Split", values, widths, axis=1)
+        self.nodes[-1].output.extend(f"{first}_{part}" for part in range(1, len(widths)))
+        return list(self.nodes[-1].output)
+
     def model(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         graph = helper.make_graph(self.nodes, "calwrap", inputs, outputs, self.initializers)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)

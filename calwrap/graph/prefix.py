@@ -16,30 +16,34 @@ def channels_last(value: onnx.ValueInfoProto) -> bool:
     return shape[1] not in (1, 3) and shape[3] in (1, 3)
 
 
-def _resize_and_crop(add: Builder, preprocessing: Preprocessing) -> str:
-    """The same arithmetic as `Preprocessing.resized`: Resize's own aspect-ratio policy differs from Pillow."""
+def _resize_and_crop(add: Builder, preprocessing: Preprocessing, in_float: bool) -> str:
+    """The same arithmetic as `Preprocessing.resized`: Resize's own aspect-ratio policy differs from Pillow.
+
+    The first files resize in uint8, which CUDA gets wrong. Either way, the result holds whole grey levels.
+    """
     planes = add("Transpose", names.IMAGE, perm=[0, 3, 1, 2])
     sizes = add.constant(preprocessing.resize)
     if not preprocessing.stretch:
         found = add("Shape", planes, start=2)
         covering = add("Div", add("Mul", found, preprocessing.resize[::-1]), add("Gather", found, [1, 0]))
         sizes = add("Max", sizes, covering)
-    resized = add(
-        "Resize",
-        planes,
-        "",
-        "",
-        add("Concat", add("Shape", planes, end=2), sizes, axis=0),
-        mode=MODES[preprocessing.interpolation],
-        antialias=1,
-        exclude_outside=1,
-        cubic_coeff_a=-0.5,
-    )
+
+    def resized(values: str, to: str, kept_axes: int) -> str:
+        shape, mode = add("Concat", add("Shape", planes, end=kept_axes), to, axis=0), MODES[preprocessing.interpolation]
+        return add("Resize", values, "", "", shape, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5)
+
+    values, overshoots = planes, in_float and preprocessing.interpolation == "bicubic"
+    if in_float:
+        values = add("Cast", planes, to=TensorProto.FLOAT)
+    if overshoots:  # Pillow clips between its two passes
+        values = add("Clip", resized(values, add("Gather", sizes, [1]), 3), 0.0, 255.0)
     spare = add("Cast", add("Sub", sizes, preprocessing.size), to=TensorProto.FLOAT)
     starts = add("Cast", add("Round", add("Mul", spare, 0.5)), to=TensorProto.INT64)
-    cropped = add("Slice", resized, starts, add("Add", starts, preprocessing.size), [2, 3])
+    values = add("Slice", resized(values, sizes, 2), starts, add("Add", starts, preprocessing.size), [2, 3])
+    if in_float:
+        values = add("Round", add("Clip", values, 0.0, 255.0) if overshoots else values)
     # Stating the shape lets a runtime plan the backbone as it would without this prefix.
-    return add("Reshape", cropped, [-1, preprocessing.channels, *preprocessing.size])
+    return add("Reshape", values, [-1, preprocessing.channels, *preprocessing.size])
 
 
 def _normalise(add: Builder, planes: str, preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> None:
@@ -59,14 +63,15 @@ def _images(name: str, preprocessing: Preprocessing, batch: int | None = None) -
 def prefix(preprocessing: Preprocessing, target: onnx.ValueInfoProto) -> onnx.ModelProto:
     """`image` → the backbone's input."""
     add = Builder(names.PREFIX)
-    _normalise(add, _resize_and_crop(add, preprocessing), preprocessing, target)
+    _normalise(add, _resize_and_crop(add, preprocessing, in_float=True), preprocessing, target)
     return add.model([_images(names.IMAGE, preprocessing, dimensions(target)[0])], [target])
 
 
-def resizing_half(preprocessing: Preprocessing) -> onnx.ModelProto:
+def resizing_half(preprocessing: Preprocessing, in_float: bool = True) -> onnx.ModelProto:
     """The prefix up to where a shift is applied: `image` → resized and cropped uint8 [N, H, W, C]."""
     add = Builder(names.PREFIX)
-    add("Transpose", _resize_and_crop(add, preprocessing), out=names.PIXELS, perm=[0, 2, 3, 1])
+    planes = add("Cast", _resize_and_crop(add, preprocessing, in_float), to=TensorProto.UINT8)
+    add("Transpose", planes, out=names.PIXELS, perm=[0, 2, 3, 1])
     pixels = tensor(names.PIXELS, np.uint8, ["N", *preprocessing.size, preprocessing.channels])
     return add.model([_images(names.IMAGE, preprocessing)], [pixels])
 

@@ -115,7 +115,7 @@ def add_taps(
 def _deviation(add: Builder, values: str, mean: str, axes: list[int], mask: str | None) -> str:
     # The extra thousandth keeps a flat channel away from 0, where the root would magnify rounding.
     squares = add("Mul", _pooled(add, add("Mul", values, values), axes, mask), 1.001)
-    return add("Sqrt", add("Max", add("Sub", squares, add("Mul", mean, mean)), 0.0))
+    return add("Sqrt", add("Relu", add("Sub", squares, add("Mul", mean, mean))))
 
 
 def _layout(cut: Cut, shape: tuple[int, ...]) -> tuple[list[int], int]:
@@ -132,5 +132,5 @@ def _pooled(add: Builder, values: str, axes: list[int], mask: str | None) -> str
         total = add("ReduceSum", add("Mul", values, weights), axes, keepdims=0)
         return add("Div", total, add("Max", add("ReduceSum", weights, axes, keepdims=0), 1.0))
     if axes[0] == 2:  # runtimes pool this way in their own blocked layouts, with no copy
-        return add("Flatten", add("GlobalAveragePool", values))
+        return add("GlobalAveragePool", values)
     return add("ReduceMean", values, axes, keepdims=0)

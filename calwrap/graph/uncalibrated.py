@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from calwrap.schema.figures import Epoch
-from calwrap.schema.manifest import InputSpec, Source
+from calwrap.schema.manifest import InputSpec, Quantization, Source
 
 
 @dataclass(frozen=True)
@@ -16,3 +16,4 @@ class UncalibratedModel:
     source: Source
     history: list[Epoch] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)  # the source's own, which the file keeps
+    quantization: Quantization | None = None

@@ -14,9 +14,9 @@ Figures = Mapping[str, Any]  # of one set, with its classes as a list
 
 
 def objections(figures: Figures, model: ManifestJson, requirements: Sequence[Requirement]) -> Iterator[str]:
-    for each in requirements:
-        if not each["met"]:
-            yield f"The requirement {each['requirement']} is not met: it is {number(each['value'])}."
+    for limit in requirements:
+        if not limit["met"]:
+            yield f"The requirement {limit['requirement']} is not met: it is {number(limit['value'])}."
     collapsed = [
         f"“{each['name']}” ({percent(each['accuracy'])} of {each['n']:,} rows right, {each['answers']:,} answers)"
         for each in figures["classes"]

@@ -13,11 +13,13 @@ from calwrap.data.roles import Roles
 from calwrap.data.texts import LENGTHS, TEXT, TRUNCATED
 from calwrap.runtime.by_length import run_by_length
 from calwrap.runtime.ports import array_feeds
-from calwrap.runtime.sessions import Session, stacked
+from calwrap.runtime.sessions import ALL_CORES, Session, Threads, stacked
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import Manifest
 from calwrap.schema.port import Port
 from calwrap.system.files import PathLike, onnx_file
+from calwrap.system.notices import warn
+from calwrap.system.processor import processor
 
 Arrays = Mapping[str, np.ndarray]
 PROBE_ROWS = 3
@@ -25,11 +27,32 @@ BATCH_BYTES = 2**21  # larger batches run slower on a CPU, because their feature
 
 
 class LoadedModel:
-    def __init__(self, path: PathLike, device: str, threads: int = 0) -> None:
+    def __init__(self, path: PathLike, device: str, threads: Threads = ALL_CORES) -> None:
         self.session = Session(onnx_file(path), device, threads)
         self.manifest = Manifest.from_metadata(self.session.metadata, path)
         self.inputs, self.outputs = list(map(_port, self.session.inputs)), list(map(_port, self.session.outputs))
         self.intake = Intake.of_file(self.inputs, self.session.metadata, self.manifest)
+        self._resizer: Session | None = None
+        if not self.session.on_cpu:
+            self._leave_the_cpu(path, device, threads)
+        made_on = self.manifest.quantization and self.manifest.quantization["processor"]
+        if made_on and made_on != processor() and (self.manifest.guarantee or self.manifest.promises):
+            warn(
+                f"{path} is int8, and was certified on {made_on}. This is {processor()}, where its results may "
+                "differ. To certify it here, run calwrap wrap --same on this machine."
+            )
+
+    def _leave_the_cpu(self, path: PathLike, device: str, threads: Threads) -> None:
+        """Afterwards the file runs only where it gives the results that it was calibrated on."""
+        if self.manifest.quantization and device == "auto":
+            self.session = Session(onnx_file(path), "cpu", threads)
+            return
+        if self.manifest.input.resizes_in_uint8:
+            from calwrap.runtime.first_files import split_after_resize
+
+            self._resizer, self.session = split_after_resize(path, device, threads)
+        if probe := self.probe():
+            self.run([probe], PROBE_ROWS)  # a session checks its first rows against the CPU
 
     @property
     def roles(self) -> Roles:
@@ -102,6 +125,8 @@ class LoadedModel:
         count, step = row_count(feeds), 1 if self.manifest.input.row_by_row else most_rows
         if LENGTHS in feeds:
             return run_by_length(self.session, feeds, step) | {TRUNCATED: feeds[TRUNCATED]}
+        if self._resizer:
+            feeds = self._resizer.run(feeds)
         if self.session.on_cpu:
             step = min(step, max(1, BATCH_BYTES * count // max(1, sum(each.nbytes for each in feeds.values()))))
         return self.session.run(feeds, step if step < count else None)

@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from calwrap.system.notices import warn
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PIXEL_STEPS = {"Transpose", "Resize", "Slice"}
+CHECKED_ROWS, TOLERANCE, LARGEST = 3, 0.005, 1e3  # a larger value is a mask, and does not set the scale
 DEVICES = ("auto", "cpu", "cuda")
 # TF32 would move confidences by more than the 1e-5 within which devices must agree.
 PROVIDER_OPTIONS: dict[str, dict[str, str]] = {CPU: {}, CUDA: {"use_tf32": "0"}}
@@ -44,9 +46,23 @@ def cuda_problem() -> str | None:
         return "no NVIDIA driver is installed"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver offers no device (CUDA error {status})"
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints its failures, which would corrupt --json
-        runtime.preload_dlls()
+    _preloading_failures()
     return None
+
+
+@functools.cache
+def _preloading_failures() -> list[str]:
+    """Load CUDA's libraries. ONNX Runtime prints those that fail, which would corrupt --json."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        _onnxruntime().preload_dlls()
+    return [line.rstrip(". ") for line in printed.getvalue().splitlines() if line.startswith("Failed")]
+
+
+def _library_problem() -> str:
+    named = f" ({listing(_preloading_failures(), 2)})" if _preloading_failures() else ""
+    return (
+        f'ONNX Runtime could not load its CUDA libraries{named}; pip install "onnxruntime-gpu[cuda,cudnn]" brings them'
+    )
 
 
 def _no_cuda(problem: str) -> CalwrapError:
@@ -59,17 +75,27 @@ def check_device(device: str) -> None:
         raise _no_cuda(problem)
 
 
+@dataclass(frozen=True)
+class Threads:
+    count: int = 0  # 0 is all the cores
+    spin: bool = True  # between the steps of a run, which is quicker unless other threads need those cores
+
+
+ALL_CORES = Threads()
+
+
 class Session:
     """A model on one provider. `run` may be called from several threads at once."""
 
-    def __init__(self, model: bytes | Path, device: str = "cpu", threads: int = 0) -> None:
+    def __init__(self, model: bytes | Path, device: str = "cpu", threads: Threads = ALL_CORES) -> None:
         check_device(device)
         runtime = _onnxruntime()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = threads.count
         options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
         # Idle workers would otherwise spin on the cores that decoding and other sessions need.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(threads.spin)))
         wanted = [CUDA, CPU] if device != "cpu" and not cuda_problem() else [CPU]
         own_gpu = {CUDA: {"device_id": os.environ.get("LOCAL_RANK", "0")}, CPU: {}}
         providers = [(name, PROVIDER_OPTIONS[name] | own_gpu[name]) for name in wanted]
@@ -84,8 +110,11 @@ class Session:
         self._session.disable_fallback()
         # Where CUDA fails to load, ONNX Runtime carries on with the CPU and raises nothing.
         self.provider: str = self._session.get_providers()[0]
-        if device == "cuda" and self.provider != CUDA:
-            raise _no_cuda("ONNX Runtime could not load its CUDA libraries (it needs CUDA 13 and cuDNN 9)")
+        if CUDA in wanted and self.on_cpu:
+            if device == "cuda":
+                raise _no_cuda(_library_problem())
+            warn(f"There is a GPU, but this runs on the CPU: {_library_problem()}.")
+        self._unchecked = None if self.on_cpu else model
         self.inputs, self.outputs = self._session.get_inputs(), self._session.get_outputs()
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input_names = {each.name for each in self.inputs}
@@ -104,6 +133,21 @@ class Session:
             starts = range(0, len(next(iter(feeds.values()))), step)
             return stacked([self.run({name: rows[at : at + step] for name, rows in feeds.items()}) for at in starts])
         feeds = {name: values for name, values in feeds.items() if name in self._input_names}
+        if self._unchecked is not None:
+            self._check(self._unchecked, {name: values[:CHECKED_ROWS] for name, values in feeds.items()})
+        return self._run(feeds)
+
+    def _check(self, model: bytes | Path, feeds: Mapping[str, np.ndarray]) -> None:
+        """Off the CPU, nothing is answered until some rows have come out as they do on it."""
+        expected, found = Session(model).run(feeds), self._run(feeds)
+        if differing := [name for name in expected if not _agree(found[name], expected[name])]:
+            raise CalwrapError(
+                f"{self._what} gives other results on {self.provider} than on the CPU, in {listing(differing, 3)}, "
+                "so its answers there cannot be trusted. Use --device cpu."
+            )
+        self._unchecked = None
+
+    def _run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
             outputs = self._run_bound(feeds) if self._bound else self._session.run(None, feeds)
             return dict(zip(self._output_names, outputs, strict=True))
@@ -120,6 +164,14 @@ class Session:
             binding.bind_output(name, *(("cpu", 0) if self.on_cpu else ("cuda", int(os.environ.get("LOCAL_RANK", 0)))))
         self._session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """A label or a flag may turn on the last digit of a float, so only the floats are compared."""
+    if found.shape != expected.shape or expected.dtype.kind != "f":
+        return found.shape == expected.shape
+    scale = np.abs(expected[np.abs(expected) < LARGEST]).max(initial=1)
+    return np.allclose(found, expected, TOLERANCE, TOLERANCE * scale, equal_nan=True)
 
 
 def nodes_on_cpu(session: Any) -> list[str]:

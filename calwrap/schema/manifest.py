@@ -36,6 +36,11 @@ class InputSpec:
     preprocessing: Preprocessing | None = None
     row_by_row: bool = False  # a row's answer would depend on its batch
     most_tokens: int | None = None  # in a file that has a tokenizer: a longer text is cut short
+    float_resize: bool = False  # the first files resize images in uint8, which must not run on CUDA
+
+    @property
+    def resizes_in_uint8(self) -> bool:
+        return self.kind == "image" and not self.float_resize
 
     def __post_init__(self) -> None:
         if (self.preprocessing is None) == (self.kind in ("image", "tensor")):
@@ -118,6 +123,19 @@ class Adaptation(TypedDict):
     mean_confidence: Share
 
 
+class Quantization(TypedDict):
+    """The figures set the int8 model beside the float one, on calibration rows that gave no range."""
+
+    type: Literal["int8"]
+    method: Literal["static", "dynamic"]
+    processor: str  # on which the head was fitted
+    range_rows: int
+    compared_rows: int
+    speed_up: float
+    labels_changed: Share
+    accuracy_change: float
+
+
 class Asked(TypedDict, total=False):
     """The options that a file was made with, as `wrap` takes them. Its costs and its prior have keys of their own."""
 
@@ -179,6 +197,7 @@ class Manifest:
     multi_label: bool = False
     column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
     options: Asked | None = None  # the first files have none
+    quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
         if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):

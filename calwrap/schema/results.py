@@ -14,6 +14,7 @@ from calwrap.schema.manifest import (
     Manifest,
     PriorRecord,
     Promise,
+    Quantization,
     Rehearsal,
     Source,
 )
@@ -33,6 +34,7 @@ class InputJson(TypedDict):
     preprocessing: PreprocessingJson | None
     row_by_row: bool
     most_tokens: int | None
+    float_resize: bool
 
 
 class DataJson(TypedDict):
@@ -77,6 +79,7 @@ class ManifestJson(TypedDict):
     multi_label: bool
     column_gate: bool
     options: Asked | None
+    quantization: Quantization | None
 
 
 def manifest_json(manifest: Manifest) -> ManifestJson:

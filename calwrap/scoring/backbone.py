@@ -21,10 +21,11 @@ from calwrap.graph import names
 from calwrap.graph.assembly import digest, joined
 from calwrap.graph.builder import dimensions, ports_of
 from calwrap.graph.prefix import normalising_half, resizing_half
+from calwrap.graph.quantizing import is_quantized
 from calwrap.runtime.by_length import run_by_length
 from calwrap.runtime.ports import array_feeds
 from calwrap.runtime.prefetch import prefetched
-from calwrap.runtime.sessions import CPU, CUDA, PROVIDER_OPTIONS, Session, check_device, cuda_problem
+from calwrap.runtime.sessions import CPU, CUDA, PROVIDER_OPTIONS, Session, Threads, check_device, cuda_problem
 from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.manifest import InputSpec
 from calwrap.scoring import cache
@@ -56,7 +57,8 @@ class Scores:
 class Backbone:
     def __init__(self, model: onnx.ModelProto, input_spec: InputSpec, device: str, batch_size: int | None) -> None:
         check_device(device)
-        self.model, self.input_spec, self._device = model, input_spec, device
+        self.model, self.input_spec = model, input_spec
+        self._device = "cpu" if device == "auto" and is_quantized(model.graph) else device
         declared = math.prod(size or 128 for size in dimensions(model.graph.input[0])[1:]) if model.graph.input else 1
         size = (
             input_spec.preprocessing.size
@@ -67,6 +69,7 @@ class Backbone:
         self.batch_size = usual if batch_size is None else batch_size
         check_count("--batch-size", self.batch_size, 1)
         self._sessions: dict[bool, Session] = {}
+        self._computed: set[Path] = set()  # cache entries that this backbone wrote itself
 
     def taking(self, input_spec: InputSpec) -> "Backbone":
         return Backbone(self.model, input_spec, self._device, self.batch_size)
@@ -88,7 +91,10 @@ class Backbone:
     @functools.cached_property
     def _resizer(self) -> Session:
         assert self.input_spec.preprocessing
-        return Session(resizing_half(self.input_spec.preprocessing).SerializeToString(), threads=1)
+        return Session(
+            resizing_half(self.input_spec.preprocessing, self.input_spec.float_resize).SerializeToString(),
+            threads=Threads(1),
+        )
 
     @property
     def provider(self) -> str:
@@ -142,12 +148,14 @@ class Backbone:
     def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
         """Labels play no part, and neither does the order of clean rows, which moving one to another class changes."""
         path = self._entry_path(np.sort(rows.hashes) if shift == CLEAN else rows.hashes, None, shift, seed)
+        path = self._by_resizing(path, rows)
         if isinstance(rows.source, TextSource):
             path = cache.entry_path(path.name, rows.source.tokenizer.digest)
             rows.source.warn_of_truncation(rows.index)
         entry = cache.read_in_order(path, rows.hashes)
         # The first entries were named for their labels too, with 0 for a row that has none.
-        entry = entry or cache.read_entry(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), len(rows))
+        first = self._by_resizing(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), rows)
+        entry = entry or cache.read_entry(first, len(rows))
 
         def prepare(batch: range) -> Feeds:
             return self.feeds(rows.take(slice(batch.start, batch.stop)), shift, seed, batch.start)
@@ -161,6 +169,7 @@ class Backbone:
             return {names.PIXELS: views.made(batch, self.pixels(views.rows.take(views.needed(batch))))}
 
         path = self._entry_path(views.hashes, None, f"damage {damage.VERSION}", views.seed)
+        path = self._by_resizing(path, views.rows)
         entry = cache.read_entry(path, len(views))
         if entry is None:
             note(f"Rehearsing on {len(views):,} damaged views of the calibration images")
@@ -174,8 +183,9 @@ class Backbone:
         if entry is None or not cached:
             batches = [range(len(hashes))[at : at + self.batch_size] for at in range(0, len(hashes), self.batch_size)]
             entry = cache.write_entry(path, hashes, progress(self._outputs(prepare, batches), title, len(batches)))
+            self._computed.add(path)
         columns = {output.name: entry[_column(output.name)] for output in self.model.graph.output}
-        return Scores(columns, cached, bool(self.input_spec.most_tokens))
+        return Scores(columns, path not in self._computed, bool(self.input_spec.most_tokens))
 
     def _entry_path(self, hashes: np.ndarray, labels: np.ndarray | None, shift: str, seed: int) -> Path:
         content = hashes.astype("<u8").tobytes() + (b"" if labels is None else labels.astype("<i8").tobytes())
@@ -187,6 +197,14 @@ class Backbone:
             [shift, seed] if shift != CLEAN else None,
             [self.provider, PROVIDER_OPTIONS[CUDA] if self.provider == CUDA else None],
         )
+
+    def _by_resizing(self, path: Path, rows: Rows) -> Path:
+        """The two ways to resize differ by a grey level, so they share no scores, but of arrays that need neither."""
+        steps = self.input_spec.preprocessing
+        if not (steps and self.input_spec.float_resize and self.takes_pixels(rows)):
+            return path
+        as_they_are = rows.source.columns and {steps.size, steps.resize} == {each[:2] for each in rows.shapes}
+        return path if as_they_are and steps.size == steps.resize else cache.entry_path(path.name, "float resize")
 
     def _outputs(self, prepare: Callable[[range], Feeds], batches: list[range]) -> Iterator[Feeds]:
         # Under torchrun the ranks take batches in turn, and each ends with them all.

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from calwrap import __version__
 from calwrap.runtime.answer_tables import Answers
@@ -25,7 +27,7 @@ from calwrap.serving.limits import Refusal
 from calwrap.serving.served import Served
 from calwrap.serving.shelf import Shelf
 from calwrap.serving.table_requests import TableRequest, form_of, from_files, from_json
-from calwrap.serving.uploads import decode_uploads, open_uploads, read_uploads
+from calwrap.serving.uploads import Upload, decode_uploads, open_uploads, read_uploads
 
 Handler = Callable[[Request], Awaitable[Response]]
 INLINE_BYTES = 2**16  # a smaller body, or image, is read sooner than it could be handed to a thread
@@ -103,13 +105,14 @@ class Service:
             return await self._answer_rows(served, await self._offloaded(small, from_json, model, body, self.limits))
         if not kind.startswith(("text/csv", "multipart/form-data")):
             raise Refusal(415, f"This model takes {model.takes()}.")
-        uploads = (
-            [("", body)] if kind.startswith("text/csv") else await read_uploads(request.headers, body, self.limits)
-        )
+        uploads = [("", body)] if kind.startswith("text/csv") else self._uploads(request, body)
         start = request.query_params.get("start")
         return await self._answer_rows(
             served, await self._offloaded(False, from_files, model, uploads, start, self.limits)
         )
+
+    def _uploads(self, request: Request, body: bytes) -> list[Upload]:
+        return read_uploads(request.headers.get("content-type", ""), body, self.limits)
 
     async def _answer_rows(self, served: Served, asked: TableRequest) -> Response:
         outputs = await served.batcher.answer([rows.feeds for _, rows in asked.parts]) if asked.parts else []
@@ -118,7 +121,7 @@ class Service:
         return as_json({"format": 1, "predictions": predictions} | ({"more": True} if asked.more else {}))
 
     async def _answer_images(self, served: Served, request: Request, body: bytes) -> Response:
-        model, uploads = served.model, await read_uploads(request.headers, body, self.limits)
+        model, uploads = served.model, self._uploads(request, body)
         headers, pixels = await self._offloaded(len(body) < INLINE_BYTES, open_uploads, uploads, self.limits)
         decoded = await self._offloaded(max(len(body), pixels) < INLINE_BYTES, decode_uploads, model, headers)
         readable = [each for each in decoded if not isinstance(each, CalwrapError)]
@@ -149,8 +152,8 @@ class Service:
         return Response(text, headers={"content-type": CONTENT_TYPE_LATEST})
 
 
-def create_app(service: Service) -> FastAPI:
-    app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
+def create_app(service: Service) -> Starlette:
+    app = Starlette()
     page, script = ((files("calwrap.serving") / name).read_bytes() for name in ("page.html", "page.js"))
     page = page.replace(b"/* page.js */", script)
     about = {"name": "calwrap", "version": __version__, "extensions": ["binary_tensor_data"]}

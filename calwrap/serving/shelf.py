@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from calwrap.runtime.loaded import LoadedModel
+from calwrap.runtime.sessions import Threads
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.serving.limits import Limits
 from calwrap.serving.served import Served
@@ -35,7 +36,7 @@ class Shelf:
 
     def _loaded(self, path: Path, tally: Tally) -> Served:
         settings = self.settings
-        model = LoadedModel(path, settings.device, settings.threads)
+        model = LoadedModel(path, settings.device, Threads(settings.threads, spin=False))  # the event loop needs a core
         return Served(path.stem, model, settings.batch_size, tally, settings.log)
 
     def reload(self) -> None:

@@ -10,6 +10,12 @@ from calwrap.serving.protocol import datatype
 from calwrap.system.files import write_atomically
 
 MAX_BATCH = 64
+# Left to itself, Triton takes a GPU, and rounds to TF32 there.
+ON_CPU = "instance_group { kind: KIND_CPU }"
+NO_TF32 = (
+    "optimization { execution_accelerators { gpu_execution_accelerator "
+    '{ name: "cuda" parameters { key: "use_tf32" value: "0" } } } }'
+)
 
 
 def write_repository(path: Path, model: LoadedModel, repository: Path) -> Path:
@@ -28,6 +34,7 @@ def config(name: str, model: LoadedModel) -> str:
     lines = [f"name: {_quoted(name)}", 'backend: "onnxruntime"', f"max_batch_size: {most}"]
     for role, ports in ("input", model.inputs), ("output", model.outputs):
         lines += [f"{role} {{ {_tensor(port, batched)} }}" for port in ports]
+    lines.append(ON_CPU if model.manifest.input.resizes_in_uint8 or model.manifest.quantization else NO_TF32)
     return "\n".join([*lines, *(["dynamic_batching {}"] if most > 1 else []), ""])
 
 

@@ -1,46 +1,49 @@
 """Files sent as a multipart form."""
 
-import logging
-from collections.abc import AsyncGenerator
+import re
 
 from PIL import Image
 from python_multipart.multipart import parse_options_header
-from starlette.datastructures import Headers, UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
 
 from calwrap.data.images import header
 from calwrap.runtime.loaded import Arrays, LoadedModel
-from calwrap.schema.errors import CalwrapError, cause
+from calwrap.schema.errors import CalwrapError
 from calwrap.serving.limits import Limits, Refusal
 
-logging.getLogger("python_multipart").setLevel(logging.ERROR)  # the client is told, and may not fill our log
-
+MOST_FIELDS, MOST_HEADER_BYTES = 16, 2**13
+DISPOSITION = re.compile(rb"\r\ncontent-disposition:([^\r\n]*)", re.IGNORECASE)
 HOW = 'Send files as multipart/form-data in the field "file", as in curl -F file=@photo.jpg.'
 Upload = tuple[str, bytes]
 
 
-async def read_uploads(headers: Headers, body: bytes, limits: Limits) -> list[Upload]:
-    async def stream() -> AsyncGenerator[bytes, None]:
-        yield body
-
-    if not headers.get("content-type", "").lower().startswith("multipart/form-data"):
+def read_uploads(content_type: str, body: bytes, limits: Limits) -> list[Upload]:
+    """The body is whole, so it is cut at its boundaries: a streaming parser would cost a small request a fifth more."""
+    kind, options = parse_options_header(content_type)
+    if kind.lower() != b"multipart/form-data":
         raise Refusal(415, HOW)
-    parser = MultiPartParser(headers, stream(), max_files=limits.max_batch, max_fields=16)
-    parser.spool_max_size = len(body) + 1  # it is in memory already
-    try:
-        form = await parser.parse()
-    except (MultiPartException, ValueError, LookupError) as error:
-        message = getattr(error, "message", cause(error))
-        raise Refusal(413 if "Too many" in message else 400, f"The form cannot be read: {message}") from error
-    boundary = parse_options_header(headers["content-type"])[1][b"boundary"]
-    if b"--" + boundary + b"--" not in body:  # the parser drops a file that is cut off, and says nothing
-        await form.close()
+    if not (boundary := options.get(b"boundary")) or b"--" + boundary not in body:
+        raise CalwrapError(f"The form cannot be read: its boundary is missing. {HOW}")
+    most = limits.max_batch + MOST_FIELDS
+    _, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary, most + 2)
+    uploads = [each for each in map(_upload, parts[:-1]) if each]
+    if len(parts) > most + 1 or len(uploads) > limits.max_batch:
+        raise Refusal(413, f"The form cannot be read: Too many files. The limit is {limits.max_batch}.")
+    if not parts or not parts[-1].startswith(b"--"):
         raise CalwrapError("The form was cut off before its end. Send it again.")
-    uploads = [(each.filename or "", each.file.read()) for each in form.getlist("file") if isinstance(each, UploadFile)]
-    await form.close()
     if not uploads:
         raise CalwrapError(f"The form has no file. {HOW}")
     return uploads
+
+
+def _upload(part: bytes) -> Upload | None:
+    """The part's file, if it is one in the field "file"."""
+    end = part.find(b"\r\n\r\n", 0, MOST_HEADER_BYTES)
+    if end < 0 or not (found := DISPOSITION.search(part, 0, end)):
+        raise CalwrapError("The form cannot be read: one of its parts has no Content-Disposition.")
+    options = parse_options_header(found[1])[1]
+    if options.get(b"name") != b"file" or b"filename" not in options:
+        return None
+    return options[b"filename"].decode(errors="replace"), part[end + 4 :]
 
 
 def open_uploads(uploads: list[Upload], limits: Limits) -> tuple[list[Image.Image | CalwrapError], int]:

@@ -51,9 +51,20 @@ def fetch_wilds(name: str, scratch: Path) -> None:
     versions = getattr(_module(name), CLASSES[name])._versions_dict
     download_url(versions[max(versions)]["download_url"], scratch, "archive.tar.gz")
     with gzip.open(scratch / "archive.tar.gz") as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-        archive.extractall(scratch / str(NAMED[name].folder), filter="data")
+        _unpack(archive, (scratch / str(NAMED[name].folder)).resolve())
         while stream.read(2**20):  # the checksum is at the very end
             pass
+
+
+def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
+    """Plain files alone, and none outside the folder. Python has `extractall(filter=…)` only from 3.11.4."""
+    for member in archive:
+        target = (folder / member.name).resolve()
+        if not target.is_relative_to(folder):
+            raise ValueError(f"its member {member.name} lies outside its folder")
+        if member.isfile() and (content := archive.extractfile(member)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content.read())
 
 
 def read_wilds(name: str, folder: Path) -> Dataset:

@@ -47,9 +47,13 @@ class Head:
         return add.model([logits, *taps], [*signals.outputs, *signals.extra_outputs])
 
     def _from_logits(self, add: Builder) -> Signals:
-        gaps = add("Sub", names.LOGITS, add("ReduceMax", names.LOGITS, [1]))
+        top = add("ReduceMax", names.LOGITS, [1])
+        gaps = add("Sub", names.LOGITS, top)
         # NaN, inf − inf and −inf + inf all leave a NaN here, whatever a runtime's ReduceMax makes of NaN.
-        invalid = add("IsNaN", add("ReduceSum", gaps, [1]))
+        # On CUDA, though, the largest of several −inf is the lowest finite number.
+        invalid = add(
+            "Or", add("IsNaN", add("ReduceSum", gaps, [1])), add("LessOrEqual", top, np.finfo(np.float32).min)
+        )
         gaps = add("Max", add("Where", invalid, 0.0, gaps), FLOOR)
         label = add("ArgMax", gaps, axis=1, keepdims=1)
         zeros = add("Cast", add("Less", label, 0), to=TensorProto.FLOAT)

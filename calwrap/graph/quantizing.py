@@ -1,0 +1,105 @@
+"""Turn a backbone's layers to int8 with ONNX Runtime's quantiser. Its last layer stays in float."""
+
+import contextlib
+import copy
+import io
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from calwrap.graph.edits import reads, scrub, set_items
+from calwrap.graph.taps import cuts
+from calwrap.graph.upgrade import upgraded
+from calwrap.schema.errors import CalwrapError, cause
+
+QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulNBits"}
+# Those between the layers join in, or the values would go back to float around each one.
+STATIC_STEPS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "Concat"]
+# x86 without VNNI adds two products in 16 bits, where weights of 8 bits can saturate. Those of 7 cannot.
+WEIGHTS = {"per_channel": True, "reduce_range": True}
+
+
+def is_quantized(graph: onnx.GraphProto) -> bool:
+    return any(node.op_type in QUANTIZERS for node in graph.node)
+
+
+def is_convolutional(graph: onnx.GraphProto) -> bool:
+    """A vision transformer has one convolution too, which cuts its patches."""
+    steps = [node.op_type for node in graph.node]
+    return steps.count("Conv") > steps.count("MatMul")
+
+
+def statically(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -> onnx.ModelProto:
+    """Each tensor's range is the mean of its ranges over the feeds, so that no single row stretches it."""
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    batches = iter(feeds)
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    return _through(
+        quantize_static,
+        model,
+        calibration_data_reader=reader,
+        op_types_to_quantize=STATIC_STEPS,
+        activation_type=QuantType.QUInt8,
+        extra_options={"CalibMovingAverage": True},
+    )
+
+
+def dynamically(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Ranges are found as the model runs, so a row's answer depends on its batch."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    return _through(quantize_dynamic, model, op_types_to_quantize=["MatMul"])
+
+
+def _through(quantizer: Any, model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
+    from onnxruntime.quantization import quant_pre_process
+
+    with tempfile.TemporaryDirectory() as folder, _quietly():
+        path = Path(folder, "model.onnx")
+        onnx.save(model, path)
+        try:
+            quant_pre_process(path, path, skip_symbolic_shape=True)  # which folds batch norm into convolutions
+            prepared = onnx.load(path)
+            for number, node in enumerate(prepared.graph.node):
+                node.name = f"step_{number}"  # they are excluded by name, and may have none
+            # With fewer than 256 values, logits would tie, and so would the confidences that a threshold cuts.
+            quantizer(prepared, path, nodes_to_exclude=_last_layer(prepared.graph), **WEIGHTS, **options)
+        except CalwrapError:
+            raise
+        except Exception as error:  # the quantiser's errors share no base class
+            raise CalwrapError(f"The model cannot be quantised: {cause(error)}. Leave out --quantize.") from error
+        result = upgraded(onnx.load(path))
+    for ports, own in (result.graph.input, model.graph.input), (result.graph.output, model.graph.output):
+        set_items(ports, copy.deepcopy(own[:]))
+    del result.graph.value_info[:]
+    scrub(result)
+    return result
+
+
+def _last_layer(graph: onnx.GraphProto) -> list[str]:
+    """The nodes after the last cut."""
+    after, found = {each.name for each in cuts(graph)[-1:]}, []
+    for node in graph.node:
+        if reads(node) & after:
+            after.update(node.output)
+            found.append(node.name)
+    return found
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The quantiser prints its advice, and logs it at the root, which would install a handler there."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.root.removeHandler(handler)
