@@ -66,7 +66,7 @@ def against_torch(network: torch.nn.Module, file: Path, images: Path, work: str,
     encoded = [path.read_bytes() for path in sorted(images.glob("*/*"))[:48]]
     steps = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)
     prepare, ours = transforms.Compose(steps), calwrap.Predictor(file, device="cpu")
-    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def peer(batch: int) -> torch.Tensor:

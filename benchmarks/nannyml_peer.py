@@ -1,6 +1,7 @@
 """NannyML's CBPE, run by a Python that has it: PYTHON nannyml_peer.py SETS.npz. Prints each set's estimate.
 
-It pins libraries that calwrap's other tools cannot share, so it needs an environment of its own.
+It pins libraries that calwrap's other tools cannot share, so it needs an environment of its own:
+pip install nannyml statsmodels
 """
 
 import os

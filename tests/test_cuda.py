@@ -1,12 +1,19 @@
 """The CUDA paths. They skip without a GPU."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import calwrap
+from calwrap.data.images import fit
 from calwrap.data.loading import load
+from calwrap.graph.prefix import resizing_half
+from calwrap.runtime.sessions import Session
+from calwrap.schema.preprocessing import Preprocessing
 from calwrap.training import capture, trainer
+from tests.samples import miscalibrated, picture
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -40,3 +47,26 @@ def test_cpu_and_cuda_agree_away_from_the_cut_offs(exported):
     assert predictors[1].provider == "CUDAExecutionProvider"
     for name in "label", "reason":
         np.testing.assert_array_equal(cpu[name][clear], cuda[name][clear])
+
+
+@pytest.mark.parametrize("shape", [(480, 640), (1200, 500), (20, 33)])
+def test_batches_of_large_images_that_are_not_square(photo_model, shape):
+    random = np.random.default_rng(0)
+    images = np.stack([picture(at % 3, shape, random) for at in range(12)])
+    for file in photo_model, Path(__file__).parent / "format_1/model.onnx":
+        cpu, cuda = (calwrap.Predictor(file, device=device).predict(images) for device in ("cpu", "cuda"))
+        np.testing.assert_allclose(cuda["confidence"], cpu["confidence"], atol=5e-3)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_cuda_resizes_a_batch_as_pillow_does(interpolation):
+    steps = Preprocessing((224, 224), (256, 256), (0, 0, 0), (1, 1, 1), interpolation)
+    images = np.random.default_rng(0).integers(0, 256, (5, 480, 640, 3), np.uint8)
+    (found,) = Session(resizing_half(steps).SerializeToString(), "cuda").run({"image": images}).values()
+    assert np.abs(found.astype(int) - [fit(each, steps) for each in images]).max() <= 2
+
+
+def test_a_row_of_minus_infinity_is_invalid():
+    calwrap.wrap(data=dict(zip(["logits", "labels"], miscalibrated(500), strict=True)), out="scores.onnx")
+    predictor = calwrap.Predictor("scores.onnx", device="cuda")
+    assert predictor.predict(np.full((1, len(predictor.classes)), -np.inf, np.float32))["reason"] == [3]

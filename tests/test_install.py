@@ -1,8 +1,10 @@
 """Installs into new environments, outside the checkout. They need a package index."""
 
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
@@ -45,13 +47,36 @@ def test_a_wheel_and_a_git_url_each_run_the_first_example_and_a_plugin(scripts):
         run(scripts / "pip", "uninstall", "--yes", "calwrap")
 
 
-def test_the_dockerfiles_install_serves_without_torch(scripts, photo_model, photos):
-    for line in (ROOT / "Dockerfile").read_text().splitlines():
-        if line.startswith("RUN pip"):
-            run(scripts / "pip", *line.split()[2:], cwd="clone")
-    assert "torch" not in run(scripts / "pip", "list")
-    assert "0.png" in run(scripts / "calwrap", "predict", photo_model, photos / "b/0.png")
+def test_lite_does_all_but_train_from_the_dockerfile_a_wheel_and_a_git_url(scripts, photo_model, photos):
+    (install,) = (line for line in (ROOT / "Dockerfile").read_text().splitlines() if line.startswith("RUN pip"))
+    run(scripts / "pip", *install.split()[2:], cwd="clone")
+    assert not re.search("torch|nvidia", run(scripts / "pip", "list"))
     assert "No problems" in run(scripts / "calwrap", "doctor")
-    with serving(photo_model, command=[scripts / "calwrap"]) as (_, url):
+    assert "rehearsed" in run(scripts / "calwrap", "wrap", photo_model, "--data", photos, "--out", "again.onnx")
+    for command in (
+        ["wrap", photo_model, "--data", photos, "--quantize", "int8", "--out", "int8.onnx"],
+        ["evaluate", photo_model, "--data", photos, "--shift", "T0,T3", "--ood", "gaussian"],
+        ["compare", photo_model, photo_model, "--data", photos],
+        ["monitor", photo_model, "--data", photos],
+    ):
+        run(scripts / "calwrap", *command)
+    for command, advice in (["train"], "pip install ."), (["evaluate", photo_model, "--report", "r"], "./lite[report]"):
+        done = subprocess.run([scripts / "calwrap", *command], capture_output=True, text=True)
+        assert done.returncode == 1 and advice in done.stderr and "Traceback" not in done.stderr
+    with serving(photo_model, "--workers", 2, command=[scripts / "calwrap"]) as (_, url):
         answer = httpx.post(f"{url}/predict", files={"file": (photos / "b/0.png").read_bytes()}).json()
-        assert answer["predictions"][0]["class"] == "b" and "Drop an image" in httpx.get(url).text
+        assert answer["predictions"][0]["class"] == "b" and "<script>" in httpx.get(url).text
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./clone/lite")
+    for source in next(Path().glob("*.whl")), f"git+{ROOT.as_uri()}#subdirectory=lite":
+        run(scripts / "pip", "uninstall", "--yes", "calwrap-lite")
+        run(scripts / "pip", "install", source)
+        assert "0.png" in run(scripts / "calwrap", "predict", photo_model, photos / "b/0.png")
+
+
+def test_the_readmes_first_commands_work_at_the_lower_bounds(scripts):
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    run(scripts / "pip", "install", "--no-compile", "./clone", *(each.replace(">=", "==") for each in needed))
+    run(scripts / "calwrap", "train", "--plugin", "maxent_mean")
+    run(scripts / "calwrap", "export", "--temperature", "auto", "model.pt")
+    run(scripts / "calwrap", "evaluate", "model.onnx", "--shift", "T0,T1", "--report", "r.html")
+    run(scripts / "calwrap", "export", "--quantize", "int8", "model.pt")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.api.calls import public
+from calwrap.api.calls import public, report_file
 from calwrap.evaluation.harness import Names, run_evaluation
 from calwrap.evaluation.requirements import Limit
 from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
-from calwrap.system.files import PathLike, writable_file, write_atomically
+from calwrap.system.files import PathLike, write_atomically
 from calwrap.system.notices import warn
 
 
@@ -40,7 +40,7 @@ def evaluate(
     `met` under `requirements`.
     """
     limits = list(map(Limit.parse, [require] if isinstance(require, str) else require))
-    target = writable_file(report, model, data) if report else None
+    target = report_file(report, model, data)
     evaluation = run_evaluation(
         model,
         data=data,

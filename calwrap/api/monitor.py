@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.api.calls import public
+from calwrap.api.calls import public, report_file
 from calwrap.data.intake import Intake
 from calwrap.data.roles import Roles
 from calwrap.evaluation.watched_rows import history_of
@@ -15,7 +15,7 @@ from calwrap.schema.errors import check_count
 from calwrap.schema.monitor_results import Expected, MonitorResult
 from calwrap.schema.results import manifest_json
 from calwrap.scoring.backbone import Backbone
-from calwrap.system.files import PathLike, writable_file, write_atomically
+from calwrap.system.files import PathLike, write_atomically
 from calwrap.system.notices import note
 
 LEAST_WINDOW = 10
@@ -39,7 +39,7 @@ def monitor(
     them, and those must be a random sample.
     """
     check_count("--window", window, LEAST_WINDOW)
-    target, file = writable_file(report, model, data) if report else None, CalibratedFile.read(model)
+    target, file = report_file(report, model, data), CalibratedFile.read(model)
     manifest, expected = file.manifest, Expectation.of_file(file.metadata, file.manifest)
     if not expected.class_mix:
         note("This file records little of its calibration rows. Once it is wrapped again, more kinds of drift are seen")

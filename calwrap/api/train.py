@@ -1,11 +1,12 @@
-"""`calwrap train`: from settings to a finished checkpoint, one saved epoch at a time."""
+"""`calwrap train`: from settings to a finished checkpoint, one saved epoch at a time.
+
+torch is imported by the call, so that calwrap-lite has the name too, and can say what to install.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from calwrap.api.calls import public
 from calwrap.data.loading import is_named, load
@@ -18,9 +19,9 @@ from calwrap.schema.results import TrainResult
 from calwrap.system import ranks
 from calwrap.system.files import PathLike, writable_file
 from calwrap.system.notices import note, warn
-from calwrap.training.checkpoint import Checkpoint, Settings
-from calwrap.training.loop import check_settings, run_training
-from calwrap.training.trainer import torch_device
+
+if TYPE_CHECKING:
+    from calwrap.training.checkpoint import Checkpoint
 
 
 @public
@@ -49,6 +50,12 @@ def train(
     or, with `resume`, the value that the interrupted run had. With `distributed`, the ranks of a torchrun job
     share each batch.
     """
+    import torch
+
+    from calwrap.training.checkpoint import Settings
+    from calwrap.training.loop import check_settings, run_training
+    from calwrap.training.trainer import torch_device
+
     if not isinstance(data, str | os.PathLike | None):
         raise CalwrapError("train takes data by name or path, so that its checkpoint can find it again.")
     out = writable_file(out, data)
@@ -94,7 +101,9 @@ def side_file(out: Path) -> Path:
     return out.with_name(out.name + ".partial")
 
 
-def _earlier_run(out: Path, given: Mapping[str, Any], resume: bool) -> Checkpoint | None:
+def _earlier_run(out: Path, given: Mapping[str, Any], resume: bool) -> "Checkpoint | None":
+    from calwrap.training.checkpoint import Checkpoint
+
     side = side_file(out)
     if not resume:
         if side.exists():
@@ -117,5 +126,5 @@ def _earlier_run(out: Path, given: Mapping[str, Any], resume: bool) -> Checkpoin
     return earlier
 
 
-def _document(checkpoint: Checkpoint, out: Path) -> TrainResult:
+def _document(checkpoint: "Checkpoint", out: Path) -> TrainResult:
     return {"format": 1, "path": str(out), "classes": list(checkpoint.classes), "history": checkpoint.history}

@@ -27,7 +27,7 @@ from calwrap.cli import (
 )
 from calwrap.cli.interrupts import exiting_on_interrupt
 from calwrap.cli.output import printable
-from calwrap.schema.errors import CalwrapError, CalwrapWarning
+from calwrap.schema.errors import CalwrapError, CalwrapWarning, missing_package
 from calwrap.system import ranks
 from calwrap.system.notices import LOG
 
@@ -61,9 +61,7 @@ class _Group(click.Group):
         except CalwrapError as error:
             raise click.ClickException(printable(error)) from error
         except ModuleNotFoundError as error:
-            raise click.ClickException(
-                f"This command needs {error.name}, which is not installed. In a calwrap checkout, run: pip install ."
-            ) from error
+            raise click.ClickException(str(missing_package(error))) from error
         except MemoryError as error:
             raise click.ClickException("Out of memory. Try a smaller --batch-size or --size.") from error
         except BrokenPipeError:

@@ -11,6 +11,7 @@ from calwrap.schema.errors import CalwrapError, cause
 from calwrap.system.files import cache_home, data_home
 
 RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
+DISTRIBUTIONS = ("calwrap", "calwrap-lite")
 PACKAGES = ("torch", "torchvision", "onnx", "onnxscript", *RUNTIMES, "numpy", "pillow", "h5py")
 
 
@@ -23,12 +24,17 @@ class Diagnosis(TypedDict):
 
 
 def diagnose() -> Diagnosis:
-    versions = {name: _version(name) for name in PACKAGES}
+    versions = {name: _version(name) for name in (*PACKAGES, *DISTRIBUTIONS)}
     problems = []
     if all(versions[name] for name in RUNTIMES):
         problems.append(
             "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files. To repair: "
-            "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+            "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
+        )
+    if all(versions[name] for name in DISTRIBUTIONS):
+        problems.append(
+            "calwrap and calwrap-lite are both installed, and overwrite each other's files. To repair: "
+            "pip uninstall -y calwrap calwrap-lite, and then install one of them"
         )
     devices = {}
     if versions["onnx"]:
@@ -46,10 +52,12 @@ def diagnose() -> Diagnosis:
             devices["training on cuda"] = "works" if torch.cuda.is_available() else "torch finds no CUDA device"
         except Exception as error:
             problems.append(f"torch or torchvision does not load ({cause(error)}). Reinstall the two together.")
-        problems += discover().problems + discover(CALIBRATORS).problems
+        problems += discover().problems
+    problems += discover(CALIBRATORS).problems
     return {
         "format": 1,
-        "versions": {"calwrap": __version__, "python": platform.python_version(), **versions},
+        "versions": {"calwrap": __version__, "python": platform.python_version()}
+        | {name: versions[name] for name in PACKAGES},
         "devices": devices,
         "folders": {"data": str(data_home()), "cache": str(cache_home())},
         "problems": problems,

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+LITE_EXTRAS = ("serve", "report")
+
 
 class CalwrapError(ValueError):
     """Something that the user can put right. The message says what was found, where, and what to do."""
@@ -43,4 +45,18 @@ def check_format(what: object, found: object, newest: int) -> None:
 
 
 def missing_extra(feature: str, extra: str) -> CalwrapError:
-    return CalwrapError(f'{feature} needs the {extra} extra. In a calwrap checkout, run: pip install ".[{extra}]"')
+    from importlib.metadata import distributions
+
+    lite = extra in LITE_EXTRAS and any(distributions(name="calwrap-lite"))
+    target = f"./lite[{extra}]" if lite else f".[{extra}]"
+    return CalwrapError(f'{feature} needs the {extra} extra. In a calwrap checkout, run: pip install "{target}"')
+
+
+def missing_package(error: ModuleNotFoundError) -> CalwrapError:
+    name = str(error.name).partition(".")[0]
+    if name == "sklearn":
+        return CalwrapError("The digits come with scikit-learn, which is not installed. Run: pip install scikit-learn")
+    return CalwrapError(
+        f"This needs {name}, which is not installed. calwrap-lite cannot train or convert from torch. For the whole of "
+        "calwrap, run in a checkout: pip uninstall -y calwrap-lite onnxruntime && pip install ."
+    )

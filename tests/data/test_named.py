@@ -1,6 +1,8 @@
+import io
 import json
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +84,13 @@ def test_an_interrupted_download_is_never_taken_for_a_whole_one(cli, home, monke
         )
         assert not list((home / "camelyon17").iterdir())
     assert len(load("camelyon17", allow_download=True).split("train")) == 24
+
+
+def test_an_archives_member_cannot_leave_its_folder(cli, home, monkeypatch):
+    with tarfile.open("a.tar.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("../../outside"), io.BytesIO())
+    monkeypatch.setattr(
+        torchvision.datasets.utils, "download_url", lambda url, to, name: shutil.copy("a.tar.gz", to / name)
+    )
+    cli("train", "--data", "camelyon17", "--download", fails="outside its folder")
+    assert not list(home.rglob("outside"))

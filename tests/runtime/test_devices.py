@@ -1,13 +1,17 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
+from onnx.shape_inference import infer_shapes
 
 import calwrap
 from calwrap.runtime import diagnosis, sessions
 
+FIRST_FILE = Path(__file__).parents[1] / "format_1/model.onnx"
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 
 
@@ -21,8 +25,57 @@ def test_cuda_that_cannot_load_is_an_error_and_writes_no_cache(cli, checkpoint, 
 @no_gpu
 def test_a_session_that_quietly_fell_back_to_the_cpu_is_caught(cli, exported, monkeypatch):
     monkeypatch.setattr(sessions, "cuda_problem", lambda: None)
-    cli("predict", exported, ".", "--device", "cuda", fails="could not load its CUDA libraries")
-    assert calwrap.Predictor(exported).provider == "CPUExecutionProvider"
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcurand.so.10: no such file"))
+    monkeypatch.setattr(sessions, "_preloading_failures", sessions._preloading_failures.__wrapped__)
+    done = cli("predict", exported, ".", "--device", "cuda", fails="could not load its CUDA libraries")
+    assert "libcurand.so.10" in done.stderr and not done.stdout
+    with pytest.warns(calwrap.CalwrapWarning, match="runs on the CPU.*libcurand"):
+        assert calwrap.Predictor(exported).provider == "CPUExecutionProvider"
+
+
+@pytest.fixture
+def faulty_gpu(monkeypatch):
+    """A provider that computes on the CPU, and spoils every Resize of the types in the set that this returns."""
+    real, faults = onnxruntime.InferenceSession, {onnx.TensorProto.UINT8}
+
+    def session(model, options, providers):
+        if providers[0][0] != sessions.CUDA:
+            return real(model, options, providers)
+        graph = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
+        types = {each.name: each.type.tensor_type.elem_type for each in infer_shapes(graph).graph.value_info}
+        for node in graph.graph.node:
+            if node.op_type == "Resize" and types[node.input[0]] in faults:
+                node.attribute.append(onnx.helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
+        made = real(graph.SerializeToString(), options, [sessions.CPU])
+        made.get_providers = lambda: [sessions.CUDA]
+        return made
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr(sessions, "cuda_problem", lambda: None)
+    monkeypatch.setattr(sessions, "nodes_on_cpu", lambda session: [])
+    monkeypatch.setattr(sessions.Session, "_run_bound", lambda self, feeds: self._session.run(None, feeds))
+    return faults
+
+
+def test_new_files_and_the_first_ones_avoid_a_gpus_uint8_resize(faulty_gpu, exported):
+    for file in exported, FIRST_FILE:
+        cpu, cuda = (calwrap.Predictor(file, device=device) for device in ("cpu", "cuda"))
+        images = np.random.default_rng(0).integers(0, 256, (4, 30, 50, 3), np.uint8)
+        assert cuda.provider == sessions.CUDA
+        np.testing.assert_allclose(cuda.predict(images)["confidence"], cpu.predict(images)["confidence"], atol=1e-5)
+
+
+def test_a_provider_that_differs_from_the_cpu_gives_no_answer(cli, faulty_gpu, exported):
+    faulty_gpu.add(onnx.TensorProto.FLOAT)
+    for command in ["predict", exported, "."], ["serve", exported]:
+        cli(*command, fails="other results on CUDAExecutionProvider than on the CPU")
+
+
+def test_triton_keeps_the_first_files_off_the_gpu(cli, exported):
+    for file, placed in (FIRST_FILE, True), (exported, False):
+        assert ("wrap it again" in cli("inspect", file, "--triton", "repo").stdout) == placed
+        config = Path("repo/model/config.pbtxt").read_text()
+        assert ("KIND_CPU" in config) == placed != ("use_tf32" in config)
 
 
 def test_doctor_passes_a_sound_installation(cli):

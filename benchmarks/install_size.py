@@ -1,0 +1,20 @@
+"""python -m benchmarks.install_size: the disk that calwrap-lite takes, beside calwrap. Both get the `serve` extra."""
+
+import subprocess
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def megabytes(project: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        venv.create(folder, with_pip=True)
+        subprocess.run([f"{folder}/bin/pip", "install", "--quiet", f"{project}[serve]"], check=True)
+        return sum(each.lstat().st_size for each in Path(folder).rglob("*")) / 1e6
+
+
+if __name__ == "__main__":
+    lite, whole = megabytes(ROOT / "lite"), megabytes(ROOT)
+    print(f"calwrap-lite takes {lite:,.0f} MB, and calwrap {whole:,.0f} MB: {lite / whole:.3f} of it")

@@ -1,0 +1,89 @@
+"""--quantize int8: the file is calibrated on what will really run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import calwrap
+from calwrap.fitting import to_int8
+from calwrap.fitting.goals import Goals
+from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.partition import Partition, never_certifying
+from calwrap.runtime import loaded
+from tests.graphs import IMAGE_OPTIONS, cnn, pictures
+from tests.table_models import reviews
+
+
+def wrapped(out, rows=600, **options):
+    onnx.save(cnn(ending="Softmax"), "their.onnx")
+    return calwrap.wrap("their.onnx", data=pictures(rows), rehearse="off", out=out, **IMAGE_OPTIONS, **options)
+
+
+def test_a_network_gets_static_ranges_and_a_head_that_is_fitted_on_them(cli, empty_cache):
+    result, _ = wrapped("int8.onnx", quantize="int8"), wrapped("float.onnx")
+    record, graph, (images, labels) = result["model"]["quantization"], onnx.load("int8.onnx").graph, pictures(600)
+    assert (record["method"], record["range_rows"], record["compared_rows"]) == ("static", 128, 472)
+    assert not result["model"]["input"]["row_by_row"] and not result["cached"] and result["model"]["taps"]
+    weights = [numpy_helper.to_array(each) for each in graph.initializer if each.data_type == onnx.TensorProto.INT8]
+    assert 60 < max(np.abs(each.astype(int)).max() for each in weights) <= 64  # so that no processor saturates
+    small, whole = (calwrap.Predictor(name).predict(images) for name in ("int8.onnx", "float.onnx"))
+    assert 0 < np.abs(small["logits"] - whole["logits"]).max() < 0.5 and len(np.unique(small["confidence"])) > 400
+    assert record["labels_changed"] * 472 <= (small["label"] != whole["label"]).sum() + 1e-9
+    measured = calwrap.evaluate("int8.onnx", data=(images, labels), split="all")["sets"]["T0"]
+    assert measured["calibrated"]["mean_confidence"] == pytest.approx(small["confidence"].mean(), abs=1e-5)
+    assert "times as fast" in (shown := cli("inspect", "int8.onnx").stdout) and record["processor"] in shown
+
+    again = calwrap.wrap("int8.onnx", data=(images, labels), same=True, quantize="int8", out="again.onnx")
+    assert again["model"]["quantization"] == record
+    np.testing.assert_allclose(calwrap.Predictor("again.onnx").predict(images)["logits"], small["logits"], atol=1e-5)
+    assert wrapped("other.onnx", quantize="int8", max_error=0.2)["cached"]
+
+
+@pytest.mark.parametrize("asked", [{"max_error": 0.2}, {"max_miss": 0.2}, {"set_coverage": 0.9, "per_class": True}])
+def test_no_row_that_gives_a_range_certifies(asked):
+    goals = Goals.of(CalibrationOptions.among(asked), ("a", "b", "c"))
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        cases = np.unique(random.integers(0, 2000, random.integers(200, 3000)), return_inverse=True)[1]
+        labels = random.choice(3, len(cases), p=[0.8, 0.15, 0.05])
+        allowed, valid = never_certifying(labels, cases, goals, seed), random.random(len(cases)) < 0.9
+        test = Partition.of(valid, labels, cases, goals, bool(seed % 2), seed).test
+        assert len(allowed) and len(test) and not set(cases[allowed]) & set(cases[test])
+
+
+def test_a_text_model_gets_dynamic_ranges_and_runs_row_by_row(cli, review_model):
+    data = review_model.with_name("val.csv")
+    manifest = json.loads(
+        cli("wrap", review_model, "--data", data, "--quantize", "int8", "--out", "t.onnx", "--json").stdout
+    )["model"]
+    assert manifest["quantization"]["method"] == "dynamic" and manifest["input"]["row_by_row"]
+    predictor, texts = calwrap.Predictor("t.onnx"), list(reviews(6, 3)[0])
+    alone = [predictor.predict([each])["confidence"][0] for each in texts]
+    np.testing.assert_array_equal(predictor.predict(texts)["confidence"], alone)
+
+
+def test_a_loss_of_speed_or_accuracy_and_another_processor_are_warned_of(monkeypatch):
+    statically = to_int8.quantizing.statically
+    monkeypatch.setattr(to_int8, "_speed_up", lambda *_: 0.8)
+    monkeypatch.setattr(
+        to_int8.quantizing,
+        "statically",
+        lambda model, feeds: statically(model, ({"x": np.minimum(each["x"], 0)} for each in feeds)),
+    )
+    with pytest.warns(calwrap.CalwrapWarning) as caught:
+        wrapped("int8.onnx", quantize="int8", set_coverage=0.9)
+    assert all(words in " ".join(str(each.message) for each in caught) for words in ("is slower", "points of accuracy"))
+    monkeypatch.setattr(loaded, "processor", lambda: "aarch64")
+    with pytest.warns(calwrap.CalwrapWarning, match="was certified on"):
+        calwrap.Predictor("int8.onnx")
+
+
+def test_a_forest_is_refused(cli, loan_files):
+    folder = loan_files[1]
+    run = "wrap", folder / "forest.onnx", "--data", folder / "val.csv", "--quantize", "int8", "--out", "f.onnx"
+    cli(*run, fails="is for neural networks")
+    assert not Path("f.onnx").exists()
