@@ -5,13 +5,17 @@ BIN := $(abspath $(VENV))/bin
 export ORT_DISABLE_TELEMETRY := 1
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow stress bench lint
+.PHONY: demo docs test test-slow stress bench lint
 
 demo: $(VENV)/.product
 	mkdir -p demo
 	cd demo && $(BIN)/calwrap train --plugin maxent_mean
 	cd demo && $(BIN)/calwrap export --temperature auto model.pt
 	cd demo && $(BIN)/calwrap evaluate model.onnx --shift T0,T1 --ood gaussian
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tools.reference
+	$(BIN)/mkdocs build
 
 test: lint tests/node/node_modules
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

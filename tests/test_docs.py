@@ -4,6 +4,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,13 @@ import onnx
 import pytest
 import torch
 
+import calwrap
 from calwrap.cli import main
 from tests.graphs import cnn, text_model
 from tests.populations import population, several_labels
 from tests.samples import miscalibrated, write_folders
 from tests.table_models import loans, word_tokenizer, write_reviews
+from tools.reference import pages
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,8 +52,10 @@ def stand_ins(tmp_path, exported):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_on_a_page_work(cli, stand_ins, page):
+def test_the_commands_on_a_page_work(cli, request, page):
     text = page.read_text("utf-8")
+    if re.search("^```(sh|python|console)", text, re.MULTILINE):
+        request.getfixturevalue("stand_ins")
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         commands = [
             shlex.split(line, comments=True) for line in re.findall(r"(?:^|-m )calwrap (.*)", block, re.MULTILINE)
@@ -69,3 +75,24 @@ def test_the_commands_on_a_page_work(cli, stand_ins, page):
                 main.commands[name].make_context(name, arguments)
     for target in re.findall(r"\]\((?!https?:)([^)#]*)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_site_builds_with_no_broken_link():
+    build = [
+        sys.executable,
+        "-m",
+        "mkdocs",
+        "build",
+        "--config-file",
+        ROOT / "mkdocs.yml",
+        "--site-dir",
+        Path("site").resolve(),
+    ]
+    done = subprocess.run(build, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_reference_is_current():
+    for path, text in pages().items():
+        assert path.read_text("utf-8") == text, "Run `make docs`."
+    assert all(f"## calwrap.{name}\n" in (ROOT / "docs/api.md").read_text("utf-8") for name in calwrap.__all__)

@@ -37,7 +37,7 @@ METRICS = {
 @flags.scored_sets
 @click.option("--by", metavar="COLUMN", help="Also give the figures for each value of this column.")
 @flags.columns
-@click.option("--bins", type=int, help="[default: 15]")
+@click.option("--bins", type=int, help="Groups of confidence, for ECE. [default: 15]")
 @click.option(
     "--require", multiple=True, metavar='"T0.calibrated.ece<=0.05"', help="Exit with 3 unless this holds. Repeatable."
 )

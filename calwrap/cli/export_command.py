@@ -16,7 +16,9 @@ from calwrap.cli.describe import print_written
 @flags.classes
 @flags.tokenizer
 @flags.calibration
-@click.option("--out", type=flags.PATH, help="[default: the checkpoint's name ending in .onnx, or model.onnx]")
+@click.option(
+    "--out", type=flags.PATH, help="The file to write. [default: the checkpoint's name ending in .onnx, or model.onnx]"
+)
 @flags.as_json
 def command(model: str, as_json: bool, **chosen: Any) -> None:
     """Turn a checkpoint, or a Hugging Face classifier, into a calibrated ONNX file.

@@ -25,7 +25,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
 download = click.option("--download", is_flag=True, help="Allow a named set's download of over 1 GB.")
-device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), help="[default: auto]")
+device = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), help="auto takes a GPU where there is one. [default: auto]"
+)
 compute = combined(
     device,
     click.option("--batch-size", type=int, help="Rows at a time."),
@@ -102,7 +104,9 @@ calibration = combined(
     compute,
 )
 scored_sets = combined(
-    click.option("--data", metavar="NAME|PATH", help="[default: the named set that the file was calibrated on]"),
+    click.option(
+        "--data", metavar="NAME|PATH", help="Labelled rows. [default: the named set that the file was calibrated on]"
+    ),
     click.option("--split", help="Score this split, even if it was fitted on. [default: test]"),
     click.option(
         "--shift", multiple=True, metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"

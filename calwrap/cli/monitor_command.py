@@ -14,7 +14,7 @@ from calwrap.formatting.monitor_wording import findings, window_table
 @click.option(
     "--data", required=True, metavar="NAME|PATH", help="Rows in the order of time, or a log from serve --log."
 )
-@click.option("--window", type=int, metavar="ROWS", help="[default: 1000]")
+@click.option("--window", type=int, metavar="ROWS", help="Rows in each window. [default: 1000]")
 @click.option("--label", metavar="COLUMN[,…]", help="The column in which some rows have a label. [default: label]")
 @click.option("--report", type=flags.PATH, metavar="FILE.html", help="Also write a report.")
 @flags.download

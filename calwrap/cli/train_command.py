@@ -19,11 +19,11 @@ from calwrap.cli.output import print_json, printable
 @click.option("--pretrained", is_flag=True, help="Start from the architecture's published weights.")
 @click.option("--size", type=int, help="Resize the short side to this, and crop the centre.")
 @click.option("--recipe", metavar="quick|maxent|maxent-wilds|mixup", help="Optimiser and schedule. [default: quick]")
-@click.option("--epochs", type=int, help="[default: the recipe's]")
+@click.option("--epochs", type=int, help="Passes over the training images. [default: the recipe's]")
 @click.option("--lr", type=float, help="Learning rate. [default: the recipe's]")
 @click.option("--track", metavar="T1|T2|T3", help="Also score a shifted validation set each epoch.")
 @click.option("--resume", is_flag=True, help="Continue an interrupted run.")
-@click.option("--out", type=flags.PATH, help="[default: model.pt]")
+@click.option("--out", type=flags.PATH, help="The file to write. [default: model.pt]")
 @flags.download
 @flags.compute
 @flags.as_json

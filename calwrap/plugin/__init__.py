@@ -1,4 +1,4 @@
-"""What a plugin implements. See docs/plugins.md for a worked example."""
+"""What a plugin implements. It registers its classes from a `calwrap_plugins` function that is marked `@hookimpl`."""
 
 from calwrap.plugin.contract import BatchTransform, Calibrator, Context, Loss, LossFunction, TransformFunction, hookimpl
 from calwrap.plugin.steps import Curves, Linear, Smoothing, Step, Temperature

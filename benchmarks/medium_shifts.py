@@ -1,0 +1,75 @@
+"""python -m benchmarks.medium_shifts FOLDER: add what a study does not measure to the results of medium.toml.
+
+That is each run's accuracy on its training images, and its ECE under shifts that no file rehearses. They are kept in
+extra.json beside each result, so that a run's model is needed only once. It prints a table for each data set.
+"""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy.special import softmax
+
+import calwrap
+from benchmarks import shift_bank
+from benchmarks.medium_sets import CHANNELS, FOLDER
+from benchmarks.shift import pixels
+from calwrap.data.loading import load
+from calwrap.metrics import ece
+from calwrap.report.comparison import Group, Result, groups
+
+SHIFTED_ROWS = 1000
+STAGES = {"raw": "raw", "temperature": "one temperature", "shipped": "as shipped"}
+UNREHEARSED = "Unrehearsed"
+
+
+def measured(result: Result, model: Path) -> dict[str, float]:
+    name, predictor = Path(result["settings"]["data"]).name, calwrap.Predictor(model, batch_size=256)
+    dataset, temperature = load(FOLDER / name), result["baselines"]["temperature"]["temperature"]
+    training, test = dataset.split("train"), dataset.split("test").sample(SHIFTED_ROWS)
+    images, found = pixels(test, CHANNELS[name]), []
+    for family in shift_bank.FINAL:
+        for strength in shift_bank.STRENGTHS:
+            out = predictor.predict({"image": shift_bank.shifted(images, family, strength)})
+            right, plain = out["label"] == test.labels, (softmax(out["logits"] / t, 1).max(1) for t in (1, temperature))
+            found.append(
+                [right.mean(), *(ece(each, right, result["scoring"]["bins"]) for each in (*plain, out["confidence"]))]
+            )
+    fitted = predictor.predict({"image": pixels(training, CHANNELS[name])})["label"] == training.labels
+    means = dict(zip(["accuracy", *STAGES], np.mean(found, 0).round(5).tolist(), strict=True))
+    return means | {"training_accuracy": float(fitted.mean())}
+
+
+def extra(result: Result, folder: Path) -> dict[str, float]:
+    path = folder / "runs" / result["id"] / "extra.json"
+    if not path.exists():
+        path.write_text(json.dumps({"format": 1} | measured(result, path.with_name("model.onnx"))))
+    return json.loads(path.read_text())
+
+
+def print_table(group: Group, folder: Path) -> None:
+    print(f"\n{group.title}, {group.first['settings']['epochs']} epochs. ECE is {' / '.join(STAGES.values())}.\n")
+    columns = ["Fitted", "Accuracy T0 / T1", *group.levels, UNREHEARSED]
+    print(f"| Loss | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
+    for label, (result,) in group.runs.items():
+        more = extra(result, folder)
+        cells = [
+            [more["training_accuracy"]],
+            [group.spread(label, "raw", level, "accuracy").mean for level in ("T0", "T1")],
+        ]
+        cells += [[group.spread(label, stage, level, "ece").mean for stage in STAGES] for level in group.levels]
+        cells.append([more[stage] for stage in STAGES])
+        print(
+            f"| `{label}` | "
+            + " | ".join(" / ".join(f"{each:.3f}".lstrip("0") for each in cell) for cell in cells)
+            + " |"
+        )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    out = Path(sys.argv[1])
+    for each in groups([json.loads(path.read_text()) for path in sorted(out.glob("runs/*/result.json"))]):
+        print_table(each, out)

@@ -1,0 +1,92 @@
+"""python -m tools.reference: write the manual's reference pages from the code. A test holds them current."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import calwrap
+from calwrap.cli import main
+
+DOCS = Path(__file__).parents[1] / "docs"
+NOTICE = "<!-- Written from the code by `make docs`. Do not edit. -->"
+CALLS = ("train", "export", "wrap", "evaluate", "compare", "monitor", "Predictor", "CalwrapError", "CalwrapWarning")
+WIDTH = 100
+
+
+def commands_page() -> Iterator[str]:
+    yield "# Commands"
+    yield "The exit status is 0 on success, 1 for bad input, 2 for a wrong option, and 3 where a release check says no."
+    for name, command in main.commands.items():
+        context = click.Context(command, info_name=f"calwrap {name}")
+        yield f"## calwrap {name}"
+        yield inspect.cleandoc(command.help or "")
+        yield f"```text\n{' '.join([context.command_path, *command.collect_usage_pieces(context)])}\n```"
+        records = filter(
+            None, (each.get_help_record(context) for each in command.params if isinstance(each, click.Option))
+        )
+        rows = [f"| {_code(flag)} | {_cell(meaning)} |" for flag, meaning in records]
+        yield "\n".join(["| Option | Meaning |", "|---|---|", *rows])
+
+
+def _cell(text: str) -> str:
+    text = re.sub(r"\s*\[default: (.*?)\]", r" The default is \1.", text).replace("[required]", "It is required.")
+    return re.sub(r"([<>|*])", lambda found: f"&#{ord(found[1])};", " ".join(text.split()))
+
+
+def _code(text: str) -> str:
+    """A bar would end the cell, and renderers disagree on how one is escaped between backticks."""
+    return f"<code>{text.replace('|', '&#124;')}</code>"
+
+
+def api_page() -> Iterator[str]:
+    yield "# Python API"
+    yield (
+        "These are all the public names. A call's keywords are its [command's](commands.md) flags, with underscores, "
+        "and it returns a dictionary with the keys of that command's [JSON](formats.md#json)."
+    )
+    for name in CALLS:
+        yield from _described(f"## calwrap.{name}", name, getattr(calwrap, name))
+    for module in calwrap.metrics, calwrap.plugin:
+        yield f"## {module.__name__}"
+        yield inspect.getdoc(module) or ""
+        for name in module.__all__:
+            if inspect.isfunction(member := getattr(module, name)) or inspect.isclass(member):
+                yield from _described(f"### {name}", name, member)
+
+
+def _described(heading: str, name: str, member: Any) -> Iterator[str]:
+    yield heading
+    if inspect.isfunction(member) or "__init__" in vars(member):
+        yield _signature(name, member)
+    if member.__doc__ and not member.__doc__.startswith(f"{name}("):  # as a dataclass makes up
+        yield inspect.cleandoc(member.__doc__)
+    for own, value in vars(member).items() if inspect.isclass(member) else ():
+        if not own.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)) and value.__doc__:
+            yield f"**{name}.{own}**" if isinstance(value, property) else _signature(f"{name}.{own}", value)
+            yield inspect.cleandoc(value.__doc__)
+
+
+def _signature(name: str, member: Any) -> str:
+    """Without types, whose printed form differs between versions of Python."""
+    parameters = (each for each in inspect.signature(member).parameters.values() if each.name != "self")
+    first, *others = f"{name}{inspect.Signature([each.replace(annotation=each.empty) for each in parameters])}".split(
+        " "
+    )
+    lines = [first]
+    for word in others:
+        lines[-1:] = [f"{lines[-1]} {word}"] if len(lines[-1] + word) < WIDTH else [lines[-1], f"    {word}"]
+    return "\n".join(["```text", *lines, "```"])
+
+
+def pages() -> dict[Path, str]:
+    written = {"commands.md": commands_page(), "api.md": api_page()}
+    return {DOCS / name: "\n\n".join([next(parts), NOTICE, *parts]) + "\n" for name, parts in written.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")
