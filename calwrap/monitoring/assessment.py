@@ -33,8 +33,7 @@ def assess(answers: Answered, expected: Expectation, manifest: Manifest) -> Asse
         estimates["class_mix"] = in_new_mix(answers, mix, new := likeliest_mix(answers, mix))
         left = moves(answers, expected.in_mix(new, mix), ()) if expected.by_class else []
         explained = left[0].deviations <= DRIFT if left else "novelty" not in signals
-        if signals & {"class_mix", "novelty"}:
-            method = "class_mix" if explained and "class_mix" in signals else "transport"
+        method = "class_mix" if explained and "class_mix" in signals else "transport"
     sure, before = (
         answers.confidence.astype(float),
         (expected.mean_confidence * expected.rows + 1) / (expected.rows + 2),
