@@ -19,7 +19,7 @@ from calwrap.scoring.backbone import Backbone
 from calwrap.system.notices import note, warn
 from calwrap.system.processor import processor
 
-RANGE_ROWS, ROWS_FOR_A_RANGE = 128, 8
+RANGE_ROWS = 128
 TIMED_ROWS, LEAST_ROUNDS, TIMED_SECONDS = 8, 3, 0.3
 COSTLY = 0.01  # of accuracy
 
@@ -41,8 +41,7 @@ def quantized(
         ranging = data.training.sample(RANGE_ROWS) if data.training else rows.take(taken)
         taken, range_rows = taken[: 0 if data.training else None], len(ranging)
         found, names = before.graph_feeds(ranging), [port.name for port in ports_of(graph)]
-        step = 1 if model.input_spec.row_by_row else ROWS_FOR_A_RANGE
-        feeds = ({name: found[name][at : at + step] for name in names} for at in range(0, range_rows, step))
+        feeds = ({name: found[name][at : at + 1] for name in names} for at in range(range_rows))
         backbone = quantizing.statically(model.backbone, feeds)
     else:
         backbone, range_rows = quantizing.dynamically(model.backbone), 0

@@ -36,7 +36,7 @@ def is_convolutional(graph: onnx.GraphProto) -> bool:
 
 
 def statically(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -> onnx.ModelProto:
-    """Each tensor's range is the mean of its ranges over the feeds, so that no single row stretches it."""
+    """A tensor's range is the mean of its ranges over the feeds. Clipped peaks cost less than coarser steps."""
     from onnxruntime.quantization import QuantType, quantize_static
 
     batches = iter(feeds)

@@ -31,7 +31,7 @@ def test_a_network_gets_static_ranges_and_a_head_that_is_fitted_on_them(cli, emp
     weights = [numpy_helper.to_array(each) for each in graph.initializer if each.data_type == onnx.TensorProto.INT8]
     assert 60 < max(np.abs(each.astype(int)).max() for each in weights) <= 64  # so that no processor saturates
     small, whole = (calwrap.Predictor(name).predict(images) for name in ("int8.onnx", "float.onnx"))
-    assert 0 < np.abs(small["logits"] - whole["logits"]).max() < 0.5 and len(np.unique(small["confidence"])) > 400
+    assert 0 < np.abs(small["logits"] - whole["logits"]).mean() < 0.05 and len(np.unique(small["confidence"])) > 400
     assert record["labels_changed"] * 472 <= (small["label"] != whole["label"]).sum() + 1e-9
     measured = calwrap.evaluate("int8.onnx", data=(images, labels), split="all")["sets"]["T0"]
     assert measured["calibrated"]["mean_confidence"] == pytest.approx(small["confidence"].mean(), abs=1e-5)
