@@ -77,7 +77,7 @@ def check_device(device: str) -> None:
 
 @dataclass(frozen=True)
 class Threads:
-    count: int = 0  # 0 is all the cores
+    count: int = 0  # 0 is all the cores, or as many as OMP_NUM_THREADS allows NumPy and torch
     spin: bool = True  # between the steps of a run, which is quicker unless other threads need those cores
 
 
@@ -91,7 +91,8 @@ class Session:
         check_device(device)
         runtime = _onnxruntime()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads.count
+        allowed = os.environ.get("OMP_NUM_THREADS", "")
+        options.intra_op_num_threads = threads.count or (int(allowed) if allowed.isdecimal() else 0)
         options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
         # Idle workers would otherwise spin on the cores that decoding and other sessions need.
         options.add_session_config_entry("session.force_spinning_stop", "1")

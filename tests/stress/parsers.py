@@ -22,15 +22,16 @@ import calwrap
 from calwrap.cli.describe import print_manifest
 from calwrap.data.loading import load
 from calwrap.data.readers.idx import read_idx
+from calwrap.monitoring.answer_log import read_log
+from calwrap.monitoring.expectation import Expectation
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import parse
-from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Manifest
 from calwrap.schema.results import manifest_json
 from calwrap.serving.app import Service, create_app
-from calwrap.serving.drift import Drift
 from calwrap.serving.limits import Limits
+from calwrap.serving.shelf import Settings, Shelf
 from calwrap.studies.plan import read_plan
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import idx_bytes
@@ -108,6 +109,8 @@ def parsers(client, manifest):
         + b"\r\n--b--\r\n"
     )
 
+    entry = json.loads((Path(__file__).parents[1] / "format_1/table.log").read_text().splitlines()[0])
+
     def post(path, body, headers):
         response = client.post(path, content=body, headers=headers)
         assert response.status_code < 500
@@ -122,7 +125,7 @@ def parsers(client, manifest):
         parsed = Manifest.from_metadata({"calwrap": mutated_json(manifest, rng).decode(errors="replace")}, "m.onnx")
         print_manifest(manifest_json(parsed))
         json.dumps(manifest_json(parsed), allow_nan=False)
-        Drift(parsed)
+        Expectation.of_file({}, parsed)
 
     return {
         "plugin spec": lambda rng: parse(
@@ -134,6 +137,12 @@ def parsers(client, manifest):
         "npz": lambda rng: load(written("x.npz", mutated(arrays.getvalue(), rng))),
         "study file": lambda rng: read_plan(written("x.toml", mutated(study, rng))),
         "manifest": read_manifest,
+        "log": lambda rng: read_log(
+            written("x.log", mutated_json(entry, rng)),
+            entry["file"],
+            Manifest.from_metadata({"calwrap": json.dumps(manifest)}, ""),
+            4,
+        ),
         "JSON request": lambda rng: post(
             "/v2/models/m/infer", mutated_json({"inputs": [tensor | {"data": [1] * 6}]} | outputs, rng), {}
         ),
@@ -144,14 +153,14 @@ def parsers(client, manifest):
 
 def fuzz(count, before_each=lambda: None):
     """Returns how many inputs were accepted and refused, and a line for each fault."""
-    from fastapi.testclient import TestClient
+    from starlette.testclient import TestClient
 
     onnx.save(cnn(), "source.onnx")
     manifest = calwrap.wrap(
         "source.onnx", data=pictures(2000), max_error=0.3, set_coverage=0.9, out="m.onnx", **IMAGE_OPTIONS
     )["model"]
     tally, faults = Counter(), []
-    with TestClient(create_app(Service({"m": LoadedModel("m.onnx", "cpu")}, Limits(), None, 8))) as client:
+    with TestClient(create_app(Service(Shelf(Settings([Path("m.onnx")], "cpu", 8, Limits(), None, None))))) as client:
         targets = list(parsers(client, manifest).items())
         for seed in range(count):
             name, target = targets[seed % len(targets)]
