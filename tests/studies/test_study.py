@@ -92,7 +92,7 @@ def test_a_run_killed_after_training_is_scored_without_training_again(finished, 
     expected = json.loads(result.read_text())["baselines"]
     result.write_text(result.read_text()[:100])
     monkeypatch.setattr(runner, "write_outputs", lambda *given: {})
-    monkeypatch.setattr("calwrap.api.train.run_training", None)
+    monkeypatch.setattr("calwrap.training.loop.run_training", None)
     runner.study(Path("s.toml"))
     assert json.loads(result.read_text())["baselines"] == expected
 
@@ -103,7 +103,7 @@ def test_grids_that_differ_only_in_scoring_are_each_scored_from_one_training(fin
         STUDY + "".join(f"[[grid]]\n{line}\n" for line in ("bins = 5", "ood = []", 'shift = "T2"'))
     )
     monkeypatch.setattr(runner, "write_outputs", lambda name, results, failed, *rest: {"results": results})
-    monkeypatch.setattr("calwrap.api.train.run_training", None)
+    monkeypatch.setattr("calwrap.training.loop.run_training", None)
     results = runner.study(Path("s.toml"))["results"]
     assert len({each["id"] for each in results}) == 6
     assert [list(each["evaluation"]["sets"]) for each in results[4:]] == [["T0", "T1"], ["T0", "T2", "gaussian"]]
