@@ -115,7 +115,7 @@ def test_waiting_requests_share_a_run_by_shape_and_a_bad_one_fails_alone(models,
     )
 
     async def together(sizes):
-        batcher = Batcher(model, 64, lambda outputs: None)
+        batcher = Batcher(model, 64, lambda outputs: outputs)
         jobs = (batcher.answer([{"image": np.zeros((1, *size), np.uint8)}]) for size in sizes)
         return await asyncio.gather(*jobs, return_exceptions=True)
 
