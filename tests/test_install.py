@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.samples import write_folders
 from tests.servers import serving
 
 ROOT = Path(__file__).parents[1]
@@ -52,7 +53,8 @@ def test_lite_does_all_but_train_from_the_dockerfile_a_wheel_and_a_git_url(scrip
     run(scripts / "pip", *install.split()[2:], cwd="clone")
     assert not re.search("torch|nvidia", run(scripts / "pip", "list"))
     assert "No problems" in run(scripts / "calwrap", "doctor")
-    assert "rehearsed" in run(scripts / "calwrap", "wrap", photo_model, "--data", photos, "--out", "again.onnx")
+    many = write_folders(Path("many"), ["a", "b", "c"], 80, seed=1)  # enough for a gate, which rehearsal needs
+    assert "rehearsed" in run(scripts / "calwrap", "wrap", photo_model, "--data", many, "--out", "again.onnx")
     for command in (
         ["wrap", photo_model, "--data", photos, "--quantize", "int8", "--out", "int8.onnx"],
         ["evaluate", photo_model, "--data", photos, "--shift", "T0,T3", "--ood", "gaussian"],
