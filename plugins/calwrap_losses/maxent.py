@@ -43,8 +43,8 @@ class MaxEnt(Loss):
             raise ValueError("gamma and weight must be at least 0")
 
     def default_weight(self, classes: int) -> float:
-        """The global constraints grow as classes ** power, and with many classes they would crowd out learning."""
-        return min(1, TUNED_FOR / classes) ** (self.power + 1 if self.form == "global" else 1)
+        """A global constraint is a squared error of k ** power, and with many classes it would crowd out learning."""
+        return min(1, TUNED_FOR / classes) ** (2 * self.power if self.form == "global" else 1)
 
     @abstractmethod
     def global_constraint(self, k: torch.Tensor, prior: torch.Tensor) -> LossFunction:

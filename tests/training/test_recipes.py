@@ -54,8 +54,8 @@ def test_skipping_padding_changes_neither_outputs_nor_gradients():
 def test_maxents_weight_follows_the_classes_and_a_heavy_one_is_warned_of(cli):
     np.savez("many.npz", images=pictures(400)[0], labels=np.arange(400) % 100)
     run = ["train", "--data", "many.npz", "--epochs", 1, "--json", "--plugin"]
-    assert "use maxent_var:weight=0.001" in cli(*run, "maxent_var:weight=1").stderr
-    default, given = (cli(*run, spec, "--resume") for spec in ("maxent_var", "maxent_var:weight=0.001"))
+    assert "use maxent_var:weight=0.0001" in cli(*run, "maxent_var:weight=1").stderr
+    default, given = (cli(*run, spec, "--resume") for spec in ("maxent_var", "maxent_var:weight=0.0001"))
     assert "Warning" not in default.stderr + given.stderr
     assert json.loads(default.stdout)["history"][0]["loss"] == pytest.approx(
         json.loads(given.stdout)["history"][0]["loss"]
