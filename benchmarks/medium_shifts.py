@@ -55,7 +55,7 @@ def print_table(group: Group, folder: Path) -> None:
     print(f"| Loss | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
     for label, (result,) in group.runs.items():
         more = extra(result, folder)
-        cells = [
+        cells: list[list[float | None]] = [
             [more["training_accuracy"]],
             [group.spread(label, "raw", level, "accuracy").mean for level in ("T0", "T1")],
         ]
