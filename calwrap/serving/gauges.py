@@ -66,8 +66,10 @@ class _Families(Collector):
                 [str(float(each)) for each in BUCKETS[key]],
             )
             for model, snapshot in self.snapshots.items():
-                totals = itertools.accumulate(snapshot.counts[key, at] for at in range(len(edges) + 1))
+                totals = list(itertools.accumulate(snapshot.counts[key, at] for at in range(len(edges) + 1)))
                 family.add_metric([model], list(zip([*edges, "+Inf"], totals, strict=True)), snapshot.sums[key])
+                if BUCKETS[key][0] < 0:  # the library then leaves out the count along with the sum
+                    family.add_sample(f"{family.name}_count", {"model": model}, totals[-1])
             yield family
 
 
