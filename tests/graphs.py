@@ -78,6 +78,7 @@ def text_model():
     add, random = Builder("n"), np.random.default_rng(0)
     table = random.normal(0, 0.3, (50, 12))
     table[:, 0] = np.linspace(-1, 1, 50)
+    table[:, -1], table[1] = table[:, -1] / 10, np.eye(12)[-1]  # the unknown token means what no word does
     x = add("Gather", table, "input_ids")
     for _ in range(2):
         x = add("Add", x, add("Tanh", add("MatMul", x, random.normal(0, 0.02, (12, 12)))))
