@@ -1,4 +1,4 @@
-"""Turn a backbone's layers to int8 with ONNX Runtime's quantiser. Its last layer stays in float."""
+"""Turn a backbone's layers to int8 with ONNX Runtime's quantiser. Its ends stay in float."""
 
 import contextlib
 import copy
@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from calwrap.graph.edits import reads, scrub, set_items
-from calwrap.graph.taps import cuts
+from calwrap.graph.taps import Cut, cuts
 from calwrap.graph.upgrade import upgraded
 from calwrap.schema.errors import CalwrapError, cause
 
@@ -23,6 +23,8 @@ QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"
 STATIC_STEPS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "Concat"]
 # x86 without VNNI adds two products in 16 bits, where weights of 8 bits can saturate. Those of 7 cannot.
 WEIGHTS = {"per_channel": True, "reduce_range": True}
+# This share of a convolutional network's layers, from its start, stays in float: rounding does most harm there.
+OPENING = 0.1
 
 
 def is_quantized(graph: onnx.GraphProto) -> bool:
@@ -44,6 +46,7 @@ def statically(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]
     return _through(
         quantize_static,
         model,
+        OPENING,
         calibration_data_reader=reader,
         op_types_to_quantize=STATIC_STEPS,
         activation_type=QuantType.QUInt8,
@@ -55,10 +58,10 @@ def dynamically(model: onnx.ModelProto) -> onnx.ModelProto:
     """Ranges are found as the model runs, so a row's answer depends on its batch."""
     from onnxruntime.quantization import quantize_dynamic
 
-    return _through(quantize_dynamic, model, op_types_to_quantize=["MatMul"])
+    return _through(quantize_dynamic, model, 0, op_types_to_quantize=["MatMul"])
 
 
-def _through(quantizer: Any, model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
+def _through(quantizer: Any, model: onnx.ModelProto, opening: float, **options: Any) -> onnx.ModelProto:
     from onnxruntime.quantization import quant_pre_process
 
     with tempfile.TemporaryDirectory() as folder, _quietly():
@@ -69,8 +72,7 @@ def _through(quantizer: Any, model: onnx.ModelProto, **options: Any) -> onnx.Mod
             prepared = onnx.load(path)
             for number, node in enumerate(prepared.graph.node):
                 node.name = f"step_{number}"  # they are excluded by name, and may have none
-            # With fewer than 256 values, logits would tie, and so would the confidences that a threshold cuts.
-            quantizer(prepared, path, nodes_to_exclude=_last_layer(prepared.graph), **WEIGHTS, **options)
+            quantizer(prepared, path, nodes_to_exclude=_in_float(prepared.graph, opening), **WEIGHTS, **options)
         except CalwrapError:
             raise
         except Exception as error:  # the quantiser's errors share no base class
@@ -83,9 +85,20 @@ def _through(quantizer: Any, model: onnx.ModelProto, **options: Any) -> onnx.Mod
     return result
 
 
-def _last_layer(graph: onnx.GraphProto) -> list[str]:
-    """The nodes after the last cut."""
-    after, found = {each.name for each in cuts(graph)[-1:]}, []
+def _in_float(graph: onnx.GraphProto, opening: float) -> list[str]:
+    """The whole blocks within the opening share of the layers, and the last layer.
+
+    With fewer than 256 values, logits would tie, and so would the confidences that a threshold cuts.
+    """
+    found = cuts(graph)
+    early = [each for each in found if 1 < each.depth <= opening * found[-1].depth]  # the stem alone gains little
+    later = set(_nodes_after(graph, early[-1:]))
+    first = [node.name for node in graph.node if node.name not in later] if early else []
+    return first + _nodes_after(graph, found[-1:])
+
+
+def _nodes_after(graph: onnx.GraphProto, starts: list[Cut]) -> list[str]:
+    after, found = {each.name for each in starts}, []
     for node in graph.node:
         if reads(node) & after:
             after.update(node.output)

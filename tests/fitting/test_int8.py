@@ -13,6 +13,7 @@ from calwrap.fitting import to_int8
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.partition import Partition, never_certifying
+from calwrap.graph.builder import Builder, tensor
 from calwrap.runtime import loaded
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.table_models import reviews
@@ -41,6 +42,24 @@ def test_a_network_gets_static_ranges_and_a_head_that_is_fitted_on_them(cli, emp
     assert again["model"]["quantization"] == record
     np.testing.assert_allclose(calwrap.Predictor("again.onnx").predict(images)["logits"], small["logits"], atol=1e-5)
     assert wrapped("other.onnx", quantize="int8", max_error=0.2)["cached"]
+
+
+@pytest.mark.parametrize(("blocks", "in_float"), [(6, 0), (16, 3)])
+def test_a_deep_networks_first_blocks_stay_in_float(blocks, in_float):
+    add, random = Builder("n"), np.random.default_rng(0)
+
+    def layer(x):
+        return add("Relu", add("Conv", x, random.normal(0, 0.3, (4, 4, 1, 1))))
+
+    x = layer("x")
+    for _ in range(blocks):
+        x = add("Add", x, layer(layer(x)))
+    add("MatMul", add("Flatten", x), random.normal(0, 1, (16, 2)), out="logits")
+    model = add.model([tensor("x", np.float32, ["N", 4, 2, 2])], [tensor("logits", np.float32, ["N", 2])])
+    graph = to_int8.quantizing.statically(model, [{"x": random.random((1, 4, 2, 2), np.float32)}]).graph
+    rounded = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    layers = [node.input[1] in rounded for node in graph.node if node.op_type in ("Conv", "MatMul")]
+    assert layers == [False] * in_float + [True] * (2 * blocks + 1 - in_float) + [False]
 
 
 @pytest.mark.parametrize("asked", [{"max_error": 0.2}, {"max_miss": 0.2}, {"set_coverage": 0.9, "per_class": True}])
