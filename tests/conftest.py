@@ -5,6 +5,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnx
 import pytest
+import torch
 from click.testing import CliRunner
 
 import calwrap
@@ -26,6 +27,12 @@ def homes(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    """A test's untrained networks are the same, whichever tests ran before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -51,6 +51,13 @@ def stand_ins(tmp_path, exported):
         Path(name).write_text("normal,fraud,label,region\n" + "\n".join(",".join(map(str, row)) for row in rows))
 
 
+def colour_module():
+    """It names the brightest channel, which tells the stand-in pictures apart."""
+    layer = torch.nn.Conv2d(3, 3, 1, bias=False)
+    torch.nn.init.dirac_(layer.weight)
+    return torch.nn.Sequential(layer, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_on_a_page_work(cli, request, page):
     text = page.read_text("utf-8")
@@ -66,8 +73,7 @@ def test_the_commands_on_a_page_work(cli, request, page):
             Path("costs.csv").write_text(block)
         elif language == "python":
             Path("block.py").write_text(block)
-            module = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
-            runpy.run_path("block.py", {"module": module}, "__main__")
+            runpy.run_path("block.py", {"module": colour_module()}, "__main__")
         for name, *arguments in commands if language in ("sh", "console") else []:
             if language == "sh":
                 cli(name, *arguments)
