@@ -32,16 +32,19 @@ def _resize_and_crop(add: Builder, preprocessing: Preprocessing, in_float: bool)
         shape, mode = add("Concat", add("Shape", planes, end=kept_axes), to, axis=0), MODES[preprocessing.interpolation]
         return add("Resize", values, "", "", shape, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5)
 
-    values, overshoots = planes, in_float and preprocessing.interpolation == "bicubic"
+    def grey_levels(values: str) -> str:
+        """Pillow rounds after each of its two passes, halves upwards, and clips what a cubic overshoots."""
+        within = add("Clip", values, 0.0, 255.0) if preprocessing.interpolation == "bicubic" else values
+        return add("Floor", add("Add", within, 0.5))
+
+    values = planes
     if in_float:
-        values = add("Cast", planes, to=TensorProto.FLOAT)
-    if overshoots:  # Pillow clips between its two passes
-        values = add("Clip", resized(values, add("Gather", sizes, [1]), 3), 0.0, 255.0)
+        values = grey_levels(resized(add("Cast", planes, to=TensorProto.FLOAT), add("Gather", sizes, [1]), 3))
     spare = add("Cast", add("Sub", sizes, preprocessing.size), to=TensorProto.FLOAT)
     starts = add("Cast", add("Round", add("Mul", spare, 0.5)), to=TensorProto.INT64)
     values = add("Slice", resized(values, sizes, 2), starts, add("Add", starts, preprocessing.size), [2, 3])
     if in_float:
-        values = add("Round", add("Clip", values, 0.0, 255.0) if overshoots else values)
+        values = grey_levels(values)
     # Stating the shape lets a runtime plan the backbone as it would without this prefix.
     return add("Reshape", values, [-1, preprocessing.channels, *preprocessing.size])
 

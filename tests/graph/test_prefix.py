@@ -38,3 +38,11 @@ def test_a_size_that_is_not_square(shape, stretch):
     image, steps = checkerboard(*shape), Preprocessing((12, 20), (12, 20), MEAN, STD, stretch=stretch)
     evaluated = run_onnx(resizing_half(steps), image=image[None])[names.PIXELS][0]
     assert np.abs(evaluated.astype(int) - fit(image, steps)).max() <= 1
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("shape", [(97, 131), (20, 27), (64, 64)])
+def test_almost_every_pixel_is_exactly_pillows(shape, interpolation):
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    steps = Preprocessing((32, 32), (32, 32), MEAN, STD, interpolation)
+    assert (run_onnx(resizing_half(steps), image=image[None])[names.PIXELS][0] == fit(image, steps)).mean() > 0.98
