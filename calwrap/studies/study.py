@@ -46,7 +46,8 @@ def study(
         note(f"Run {number} of {len(mine)}: {run.id}")
         (folders[run] / ERROR).unlink(missing_ok=True)
         try:
-            perform(run, plan, folders[run], rehearse, device, download)
+            with ranks.sharing(False):  # each rank has runs of its own
+                perform(run, plan, folders[run], rehearse, device, download)
         except Exception as error:  # whatever stops one run, the others still deserve their turn
             message = str(error) if isinstance(error, CalwrapError) else f"{type(error).__name__}: {cause(error)}"
             warn(f"{run.id} failed: {message}")
