@@ -19,6 +19,7 @@ from benchmarks.timing import Row
 from calwrap.data.images import to_pillow
 from calwrap.data.loading import load
 from calwrap.data.shifts import shift_images
+from calwrap.data.splits import with_splits
 from tests.servers import serving
 
 ALERT = 5  # as in deploy/alerts.yml
@@ -94,7 +95,7 @@ def drift(model: Path, images: np.ndarray) -> None:
 if __name__ == "__main__":
     file = Path(sys.argv[1])
     manifest = calwrap.Predictor(file).manifest
-    rows = load(manifest["data"]["name"]).split("test")
+    rows = with_splits(load(manifest["data"]["name"])).split("test")
     test_images = np.asarray(rows.source.images(rows.index, next(iter(rows.shapes))[2]))
     drift(file, test_images[np.random.default_rng(0).permutation(len(test_images))])
     soak(file, test_images)
