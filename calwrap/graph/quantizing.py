@@ -91,10 +91,12 @@ def _in_float(graph: onnx.GraphProto, opening: float) -> list[str]:
     With fewer than 256 values, logits would tie, and so would the confidences that a threshold cuts.
     """
     found = cuts(graph)
+    last_layer = _nodes_after(graph, found[-1:])
     early = [each for each in found if 1 < each.depth <= opening * found[-1].depth]  # the stem alone gains little
+    if not early:
+        return last_layer
     later = set(_nodes_after(graph, early[-1:]))
-    first = [node.name for node in graph.node if node.name not in later] if early else []
-    return first + _nodes_after(graph, found[-1:])
+    return [node.name for node in graph.node if node.name not in later] + last_layer
 
 
 def _nodes_after(graph: onnx.GraphProto, starts: list[Cut]) -> list[str]:

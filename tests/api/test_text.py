@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from tokenizers import Tokenizer
 
 import calwrap
@@ -91,7 +90,6 @@ def test_a_scikit_learn_pipeline_takes_strings():
 def test_a_hugging_face_folder_brings_its_tokenizer_and_classes(cli):
     import transformers
 
-    torch.manual_seed(0)
     sizes = {"dim": 16, "hidden_dim": 16, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 12}
     config = transformers.DistilBertConfig(
         vocab_size=len(WORDS), id2label={0: "positive", 1: "negative"}, initializer_range=0.5, **sizes
