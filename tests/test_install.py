@@ -48,11 +48,15 @@ def test_a_wheel_and_a_git_url_each_run_the_first_example_and_a_plugin(scripts):
         run(scripts / "pip", "uninstall", "--yes", "calwrap")
 
 
-def test_lite_does_all_but_train_from_the_dockerfile_a_wheel_and_a_git_url(scripts, photo_model, photos):
+def test_lite_does_all_but_train_from_the_dockerfile_a_wheel_and_a_git_url(scripts, photo_model, photos, review_model):
     (install,) = (line for line in (ROOT / "Dockerfile").read_text().splitlines() if line.startswith("RUN pip"))
     run(scripts / "pip", *install.split()[2:], cwd="clone")
     assert not re.search("torch|nvidia", run(scripts / "pip", "list"))
     assert "No problems" in run(scripts / "calwrap", "doctor")
+    their, reviews = review_model.with_name("their.onnx"), review_model.with_name("val.csv")
+    run(scripts / "calwrap", "wrap", their, "--tokenizer", their.parent, "--data", reviews, "--out", "text.onnx")
+    Path("sentence.txt").write_text("good great good")
+    assert "positive" in run(scripts / "calwrap", "predict", "text.onnx", "sentence.txt")
     many = write_folders(Path("many"), ["a", "b", "c"], 80, seed=1)  # enough for a gate, which rehearsal needs
     assert "rehearsed" in run(scripts / "calwrap", "wrap", photo_model, "--data", many, "--out", "again.onnx")
     for command in (
