@@ -15,8 +15,9 @@ from calwrap.graph.assembly import free_names
 from calwrap.graph.builder import OPSET
 from calwrap.graph.edits import scrub
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.system.files import cache_home, write_atomically
+from calwrap.system.files import cache_home
 from calwrap.system.notices import note
+from calwrap.system.outputs import write_atomically
 
 PARITY_ROWS = 16
 TOLERANCE = 1e-3  # of the largest logit; float32 sums in another order stay far below it

@@ -9,7 +9,8 @@ from typing import ParamSpec, TypeVar, cast
 
 from calwrap.schema.errors import CalwrapError, listing, missing_extra, missing_package
 from calwrap.system import ranks
-from calwrap.system.files import PathLike, writable_file
+from calwrap.system.files import PathLike
+from calwrap.system.outputs import REPORT, writable_file
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -27,7 +28,7 @@ def report_file(report: PathLike | None, *inputs: object) -> Path | None:
     """Checked before the work is done. calwrap-lite may have nothing to draw with."""
     if report and not find_spec("matplotlib"):
         raise missing_extra("--report", "report")
-    return writable_file(report, *inputs) if report else None
+    return writable_file(report, REPORT, *inputs) if report else None
 
 
 def public(call: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

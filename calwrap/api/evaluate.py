@@ -9,8 +9,9 @@ from calwrap.evaluation.requirements import Limit
 from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
-from calwrap.system.files import PathLike, write_atomically
+from calwrap.system.files import PathLike
 from calwrap.system.notices import warn
+from calwrap.system.outputs import write_atomically
 
 
 @public

@@ -24,7 +24,8 @@ from calwrap.plugin.contract import Calibrator
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.manifest import InputKind
 from calwrap.schema.results import ExportResult
-from calwrap.system.files import PathLike, existing_file, sha256, writable_file
+from calwrap.system.files import PathLike, existing_file, sha256
+from calwrap.system.outputs import MODEL, writable_file
 
 if TYPE_CHECKING:
     import torch
@@ -94,7 +95,7 @@ def export(
             data,
             input,
             options,
-            writable_file(out or path.with_suffix(".onnx"), path, data, adapt, costs, prior_from),
+            writable_file(out or path.with_suffix(".onnx"), MODEL, path, data, adapt, costs, prior_from),
         )
     import torch
 
@@ -106,7 +107,7 @@ def export(
         raise CalwrapError(
             f"Pass {'--data' if published else 'data='}: labelled rows that the model was not trained on."
         )
-    target = writable_file(out or "model.onnx", data, adapt, costs, prior_from)
+    target = writable_file(out or "model.onnx", MODEL, data, adapt, costs, prior_from)
     module = model if isinstance(model, torch.nn.Module) else load_classifier(str(published))
     intake, metadata = module_inputs(module, images, tokenizer, data)
     dataset = load(data, download, replace(options.roles, scores=False, intake=intake))

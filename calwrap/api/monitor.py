@@ -15,8 +15,9 @@ from calwrap.schema.errors import check_count
 from calwrap.schema.monitor_results import Expected, MonitorResult
 from calwrap.schema.results import manifest_json
 from calwrap.scoring.backbone import Backbone
-from calwrap.system.files import PathLike, write_atomically
+from calwrap.system.files import PathLike
 from calwrap.system.notices import note
+from calwrap.system.outputs import write_atomically
 
 LEAST_WINDOW = 10
 

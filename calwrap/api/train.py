@@ -17,8 +17,9 @@ from calwrap.plugin.specs import choose, spec_of
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.results import TrainResult
 from calwrap.system import ranks
-from calwrap.system.files import PathLike, writable_file
+from calwrap.system.files import PathLike
 from calwrap.system.notices import note, warn
+from calwrap.system.outputs import CHECKPOINT, writable_file, write_atomically
 
 if TYPE_CHECKING:
     from calwrap.training.checkpoint import Checkpoint
@@ -58,7 +59,7 @@ def train(
 
     if not isinstance(data, str | os.PathLike | None):
         raise CalwrapError("train takes data by name or path, so that its checkpoint can find it again.")
-    out = writable_file(out, data)
+    out = writable_file(out, CHECKPOINT, data)
     check_choice("--device", device, ("auto", "cpu", "cuda"))
     plugins = (
         choose([plugin] if isinstance(plugin, str) or not isinstance(plugin, Sequence) else plugin) if plugin else None
@@ -92,7 +93,8 @@ def train(
     with torch.random.fork_rng([on] if on.type == "cuda" else []):
         checkpoint = run_training(settings, plugins, dataset, on, earlier, side_file(out))
     if ranks.is_leader():
-        side_file(out).replace(out)
+        write_atomically(out, side_file(out).read_bytes())
+        side_file(out).unlink()
     ranks.gather(None)  # no rank returns before the file is there
     return _document(checkpoint, out)
 

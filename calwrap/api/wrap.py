@@ -29,7 +29,8 @@ from calwrap.plugin.contract import Calibrator
 from calwrap.schema.errors import CalwrapError, check_choice
 from calwrap.schema.manifest import KEY, TOKENIZER_KEY, Source
 from calwrap.schema.results import ExportResult
-from calwrap.system.files import PathLike, sha256, writable_file
+from calwrap.system.files import PathLike, sha256
+from calwrap.system.outputs import MODEL, writable_file
 
 
 def _repeating(call: Callable[Parameters, ExportResult]) -> Callable[Parameters, ExportResult]:
@@ -113,7 +114,7 @@ def wrap(
         options = replace(options, label=roles.label, id=roles.id)
     origin = Path(model or (data if isinstance(data, str | os.PathLike) else "scores"))
     target = writable_file(
-        out or origin.with_name(f"{origin.stem}.calibrated.onnx"), model, data, adapt, costs, prior_from
+        out or origin.with_name(f"{origin.stem}.calibrated.onnx"), MODEL, model, data, adapt, costs, prior_from
     )
     if earlier and data is None:
         refits = (options.temperature, options.correction) != ("auto", "auto") or options.quantize

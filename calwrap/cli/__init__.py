@@ -43,6 +43,11 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 class _Group(click.Group):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # redirected, it has the system's code page, which may lack α
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **keywords)
+
     @ranks.sharing(True)
     def invoke(self, ctx: click.Context) -> Any:
         handler = _Notes()

@@ -1,4 +1,4 @@
-"""Ctrl-C ends the process at once, which is safe because every file is written atomically.
+"""Ctrl-C and SIGTERM end the process at once, which is safe because every file is written atomically.
 
 A KeyboardInterrupt would not do: h5py swallows it, and an extension that is loading turns it into an ImportError.
 """
@@ -9,29 +9,32 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from calwrap.system.files import SCRATCH
+from calwrap.system.outputs import SCRATCH
 
 SHOW_CURSOR = b"\x1b[?25h"  # a progress bar hides it
+UNHANDLED = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
 @contextmanager
 def exiting_on_interrupt() -> Iterator[None]:
-    own, earlier = os.getpid(), signal.getsignal(signal.SIGINT)
-    if earlier is not signal.default_int_handler or threading.current_thread() is not threading.main_thread():
-        yield
-        return
+    own_process = os.getpid()
 
-    def leave(*_: object) -> None:
+    def leave(number: int, frame: object) -> None:
         try:
-            if os.getpid() == own:  # and not a data loader's forked worker
+            if os.getpid() == own_process:  # and not a data loader's forked worker
                 for path in list(SCRATCH):
                     path.unlink(missing_ok=True)
-                os.write(2, SHOW_CURSOR * os.isatty(2) + b"\nInterrupted.\n")
+                cursor = SHOW_CURSOR if os.isatty(2) else b""
+                os.write(2, cursor + b"\nInterrupted.\n")
         finally:
-            os._exit(130)
+            os._exit(128 + number)
 
-    signal.signal(signal.SIGINT, leave)
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    taken = [number for number, usual in UNHANDLED.items() if in_main_thread and signal.getsignal(number) is usual]
+    for number in taken:
+        signal.signal(number, leave)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, earlier)
+        for number in taken:
+            signal.signal(number, UNHANDLED[number])

@@ -36,10 +36,10 @@ def command(
     from calwrap.runtime.answer_tables import answer_tables, written_as_csv
     from calwrap.runtime.predictor import model_of
     from calwrap.runtime.streaming import takes_tables
-    from calwrap.system.files import writable_file
+    from calwrap.system.outputs import ANSWERS, writable_file
 
     if csv_file:
-        writable_file(csv_file, model, *paths)
+        writable_file(csv_file, ANSWERS, model, *paths)
     predictor = calwrap.Predictor(model, **flags.given(chosen))
     loaded = model_of(predictor)
     if not (takes_tables(loaded) and all(map(is_table_file, paths))):
@@ -72,7 +72,7 @@ def _predict_files(
 ) -> None:
     from calwrap.formatting.spreadsheets import csv_text
     from calwrap.runtime.predictions import csv_columns, predict_files
-    from calwrap.system.files import write_atomically
+    from calwrap.system.outputs import write_atomically
 
     records = predict_files(predictor, paths, probabilities)
     if csv_file:

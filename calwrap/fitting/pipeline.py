@@ -34,8 +34,8 @@ from calwrap.schema.manifest import BASELINE_KEY, EXPECTATION_KEY, HISTORY_KEY, 
 from calwrap.schema.results import ExportResult, manifest_json
 from calwrap.scoring.backbone import Backbone
 from calwrap.system import ranks
-from calwrap.system.files import write_atomically
 from calwrap.system.notices import note
+from calwrap.system.outputs import write_atomically
 
 
 def calibrate(model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions, out: Path) -> ExportResult:

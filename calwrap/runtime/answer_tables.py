@@ -16,8 +16,8 @@ from calwrap.runtime.predictions import records
 from calwrap.runtime.predictor import DEFAULT_BATCH
 from calwrap.runtime.streaming import Fed, fed_blocks, rows_in_a_run
 from calwrap.schema.results import Prediction
-from calwrap.system.files import replacing
 from calwrap.system.notices import warn
+from calwrap.system.outputs import replacing
 
 
 @dataclass(frozen=True)

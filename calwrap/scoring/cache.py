@@ -15,7 +15,8 @@ import numpy as np
 from calwrap.data.sources import Columns
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.scoring.pruning import limit_gb, prune
-from calwrap.system.files import cache_home, replacing
+from calwrap.system.files import cache_home
+from calwrap.system.outputs import replacing
 
 FORMAT = 1
 CHUNK_CELLS = 2**16

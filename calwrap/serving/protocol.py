@@ -17,7 +17,7 @@ from calwrap.serving.limits import Limits, Refusal
 LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_ROW_VALUES = 2**14  # along any axis of an input that is not an image: attention's cost is its square
 JSON_KINDS: dict[type, str] = {dict: "object", list: "list", str: "string"}
-JSON_VALUES: dict[str, set[type]] = {"f": {int, float}, "b": {bool}, "O": {str}}
+JSON_VALUES: dict[str, set[type]] = {"f": {int, float, type(None)}, "b": {bool}, "O": {str}}  # null is NaN
 JsonObject = dict[str, Any]  # as a client sent it, or as the protocol spells it
 
 

@@ -7,12 +7,11 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.monitoring.answer_log import is_log
 from calwrap.runtime.predictor import DEFAULT_BATCH
 from calwrap.schema.errors import CalwrapError, check_count, missing_extra
 from calwrap.serving.limits import Limits
-from calwrap.system.files import writable_file
 from calwrap.system.notices import note, warn
+from calwrap.system.outputs import LOG, writable_file
 
 TOKEN_VARIABLE = "CALWRAP_TOKEN"
 MOST_WORKERS = 256
@@ -44,9 +43,7 @@ def serve(
     if token is not None and not token.strip():
         raise CalwrapError(f"{TOKEN_VARIABLE} is set but empty. Give it a token, or unset it to serve without one.")
     if log:
-        if writable_file(log, *paths).is_file() and log.stat().st_size and not is_log(log):
-            raise CalwrapError(f"{log} holds something else than a log of answers. Choose another name for --log.")
-        append(log, b"")
+        append(writable_file(log, LOG, *paths), b"")
     settings = Settings(paths, device, batch_size, Limits(**limits), token and token.strip(), log)
     shelf = Shelf(settings)
     listener = _listen(host, port)

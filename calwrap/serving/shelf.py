@@ -26,6 +26,7 @@ class Settings:
     token: str | None
     log: Path | None
     threads: int = 0  # for each model. 0 is all the cores
+    workers: int = 1  # processes that share the port
 
 
 class Shelf:

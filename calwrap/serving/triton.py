@@ -7,7 +7,7 @@ from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.port import Port
 from calwrap.serving.protocol import datatype
-from calwrap.system.files import write_atomically
+from calwrap.system.outputs import MODEL, writable_file, write_atomically
 
 MAX_BATCH = 64
 # Left to itself, Triton takes a GPU, and rounds to TF32 there.
@@ -22,7 +22,7 @@ def write_repository(path: Path, model: LoadedModel, repository: Path) -> Path:
     folder = repository / path.stem
     if not path.stem.strip("."):
         raise CalwrapError(f"{path} needs a name: it becomes the model's name in Triton.")
-    write_atomically(folder / "1" / "model.onnx", path.read_bytes())
+    write_atomically(writable_file(folder / "1" / "model.onnx", MODEL), path.read_bytes())
     write_atomically(folder / "config.pbtxt", config(path.stem, model))
     return folder
 

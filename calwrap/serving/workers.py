@@ -26,7 +26,12 @@ HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none
 def run_worker(shelf: Shelf, listener: socket.socket, announce: Callable[[], None]) -> None:
     app = create_app(Service(shelf))
     config = uvicorn.Config(
-        app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+        app,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        workers=shelf.settings.workers,  # on Windows, it shares the socket only if it knows of several
     )
     server = uvicorn.Server(config)
     gc.freeze()  # or every full collection would walk all that has been imported
@@ -42,7 +47,8 @@ def supervise(settings: Settings, count: int, listener: socket.socket, announce:
     """If one worker ends, they all do, so that whatever restarts the server sees it."""
     context, stopping = multiprocessing.get_context("spawn"), threading.Event()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    settings, workers = replace(settings, threads=max(1, cores // count)), []
+    settings = replace(settings, threads=max(1, cores // count), workers=count)
+    workers = []
     askers, tellers = list[Connection](), list[Connection]()
     for _ in range(count):
         (asker, asks), (teller, tells) = context.Pipe(), context.Pipe()

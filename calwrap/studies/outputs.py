@@ -10,7 +10,8 @@ from calwrap.formatting.spreadsheets import csv_text
 from calwrap.report.comparison import Group, Result, groups
 from calwrap.report.study_figures import figures
 from calwrap.report.study_page import study_markdown, study_page
-from calwrap.system.files import write_atomically
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.system.outputs import write_atomically
 
 METRICS = ("accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc")
 KEYS = (*METRICS, "coverage", "selective_error", "auroc", "auroc_confidence")
@@ -35,6 +36,15 @@ class StudyResult(TypedDict):
     failed: dict[str, str]
     summary: list[SummaryRow]
     path: NotRequired[str]
+
+
+def check_output_folder(out: Path) -> None:
+    """A study replaces its own tables, and nobody else's files of the same names."""
+    taken = [name for name in ("results.json", "results.csv", "results.md", "report.html") if (out / name).exists()]
+    tables = out / "results.json"
+    is_a_study = any(out.glob("runs/*-seed*")) or (tables.is_file() and b'"finished":' in tables.read_bytes())
+    if taken and not is_a_study:
+        raise CalwrapError(f"{out} holds {listing(taken)}, which no study wrote. Choose another folder with --out.")
 
 
 def write_outputs(name: str, results: Sequence[Result], failed: dict[str, str], total: int, out: Path) -> StudyResult:

@@ -26,7 +26,8 @@ from calwrap.schema.figures import Metrics
 from calwrap.scoring.outcomes import run_head
 from calwrap.studies.plan import Plan, Run
 from calwrap.studies.resampling import Resampled, resampled
-from calwrap.system.files import sha256, write_atomically
+from calwrap.system.files import sha256
+from calwrap.system.outputs import write_atomically
 
 FORMAT = 1
 RESULT = "result.json"

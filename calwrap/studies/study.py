@@ -8,12 +8,12 @@ from typing import Any
 
 from calwrap.runtime.sessions import check_device
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.studies.outputs import StudyResult, write_outputs
+from calwrap.studies.outputs import StudyResult, check_output_folder, write_outputs
 from calwrap.studies.plan import read_plan
 from calwrap.studies.run import as_begun, perform, plugin_code, run_folder, stored_result, study_rehearsal
 from calwrap.system import ranks
-from calwrap.system.files import write_atomically
 from calwrap.system.notices import note, warn
+from calwrap.system.outputs import write_atomically
 
 ERROR = "error.txt"
 
@@ -34,6 +34,7 @@ def study(
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise CalwrapError(f'--shard must be this machine\'s number and how many there are, as in 1/4, not "{shard}".')
     check_device(device)
+    check_output_folder(out)
     plan = replace(plan, runs=list(dict.fromkeys(as_begun(run, out / "runs") for run in plan.runs)))
     folders = {run: run_folder(run, out / "runs") for run in plan.runs}
     rehearse = study_rehearsal(out / "runs")

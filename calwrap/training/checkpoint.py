@@ -11,7 +11,8 @@ import torch
 from calwrap.schema.errors import CalwrapError, cause, check_format
 from calwrap.schema.figures import Epoch
 from calwrap.schema.preprocessing import Preprocessing
-from calwrap.system.files import existing_file, write_atomically
+from calwrap.system.files import existing_file
+from calwrap.system.outputs import write_atomically
 from calwrap.training.architectures import Architecture, build
 
 FORMAT = 1

@@ -1,0 +1,106 @@
+"""Write a file without ever leaving half of one, and without destroying one of another kind."""
+
+import os
+import re
+import secrets
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from calwrap.schema.errors import CalwrapError
+from calwrap.system.files import PathLike
+
+SCRATCH: set[Path] = set()  # the files that are being written now
+SIGNATURE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    name: str
+    signature: bytes  # a pattern for the start of every such file that any release wrote
+
+
+MODEL = OutputKind("an ONNX file", rb"\x08.\x12\x07calwrap")  # the IR version, then the producer
+CHECKPOINT = OutputKind("a checkpoint", rb"PK.{0,1000}calwrap checkpoint")
+REPORT = OutputKind("a report", rb"\s*<!doctype html>.{0,1000}<title>(Calibration|Monitoring) report: ")
+# With another column, such as labels that someone has added, it is no longer calwrap's to replace.
+_ANSWER_HEADING = (
+    rb'"?(path|id|labels?|class|unsure|decision|confidence|abstain|reason|column|novelty|truncated|prediction_set'
+    rb'|error)"?|"p_([^"]|"")*"|p_[^",\r\n]*'
+)
+ANSWERS = OutputKind(
+    "a CSV of answers", rb'(?=[^\n]*confidence"?,"?abstain"?,"?reason)((%b),)+(%b)\r?\n' % ((_ANSWER_HEADING,) * 2)
+)
+LOG = OutputKind("a log of answers", rb'\s*\{[^\n]*"log_id"')
+
+
+def writable_file(path: PathLike, kind: OutputKind, *inputs: object) -> Path:
+    """Check an output path before the work starts, so that none is lost at the end."""
+    path = Path(path)
+    if path.is_dir():
+        raise CalwrapError(f"{path} is a folder. Give a file name to write to.")
+    if _is_stream(path):
+        return path
+    target = Path(os.path.realpath(path))
+    if any(isinstance(other, str | os.PathLike) and target == Path(os.path.realpath(other)) for other in inputs):
+        raise CalwrapError(f"{path} is also an input of this command. Choose another name to write to.")
+    if target.exists() and not _may_replace(target, kind):
+        raise CalwrapError(
+            f"{path} exists, and is not {kind.name} as calwrap wrote it. Choose another name to write to, or remove it."
+        )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(target.parent, os.W_OK):
+        raise CalwrapError(f"The folder {target.parent} is not writable.")
+    return path
+
+
+def _may_replace(path: Path, kind: OutputKind) -> bool:
+    with path.open("rb") as file:
+        start = file.read(SIGNATURE_BYTES)
+    return not start or bool(re.match(kind.signature, start, re.DOTALL))
+
+
+def _is_stream(path: Path) -> bool:
+    """A named pipe or a device, which is written to and never replaced."""
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` in one step if the block finishes.
+
+    A link is followed, and an earlier file's mode is kept.
+    """
+    streaming = _is_stream(path)
+    target = path if streaming else Path(os.path.realpath(path))
+    folder = Path(tempfile.gettempdir()) if streaming else target.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = folder / f".{target.name[:100]}.{secrets.token_hex(4)}.tmp"
+    SCRATCH.add(scratch)
+    try:
+        scratch.touch(stat.S_IRUSR | stat.S_IWUSR if target.exists() else 0o666)
+        yield scratch
+        if streaming:
+            with scratch.open("rb") as content, target.open("wb") as stream:
+                shutil.copyfileobj(content, stream)
+            return
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+        SCRATCH.discard(scratch)
+
+
+def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
+    try:
+        with replacing(path) as scratch:
+            scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+    except OSError as error:
+        raise CalwrapError(f"Cannot write {path}: {error.strerror}. Any earlier file is intact.") from error
