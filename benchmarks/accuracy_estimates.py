@@ -24,9 +24,10 @@ from benchmarks.shift import SHIFTED_ROWS, exported, pixels
 from benchmarks.shift_models import DOMAINS, fashion_model, office, office_model
 from benchmarks.table_models import data_file
 from benchmarks.text import sentiment_file
-from calwrap.data.loading import load
 from calwrap.data.splits import with_splits
 from calwrap.evaluation.harness import run_evaluation
+from calwrap.evaluation.options import ScoringOptions
+from calwrap.inputs.images.sets import load
 
 METHODS = ("`monitor`", "Mean raw confidence", "ATC", "CBPE")
 
@@ -98,7 +99,7 @@ def _cbpe(folder: Path, reference: np.ndarray, labels: np.ndarray, sets: list[np
 
 def errors(subject: Subject, folder: Path) -> np.ndarray:
     """For each set, each method's estimate less the true accuracy."""
-    own = run_evaluation(subject.file, data=subject.calibration, split="all").sets["T0"]
+    own = run_evaluation(subject.file, ScoringOptions(data=subject.calibration, split="all")).sets["T0"]
     reference, predictor = softmax(own.scores.logits[:].astype(float), 1), calwrap.Predictor(subject.file)
     cut = np.quantile(reference.max(1), (reference.argmax(1) != own.rows.labels).mean())
     sets = [softmax(predictor.predict(inputs)["logits"].astype(float), 1) for inputs, _ in subject.later]

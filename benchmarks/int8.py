@@ -20,7 +20,7 @@ from benchmarks.shift_models import office
 from benchmarks.subjects import MEAN, STD, photos
 from benchmarks.text import against_pipeline, sentiment_file
 from calwrap.data.images import fit, normalised
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 from calwrap.schema.preprocessing import Preprocessing
 
 STEPS = Preprocessing((224, 224), (256, 256), MEAN, STD)

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from calwrap.data.images import to_pillow
-from calwrap.data.loading import load
 from calwrap.data.splits import stratified, with_splits
+from calwrap.inputs.images.sets import load
 
 FOLDER = Path(__file__).parents[1] / "artifacts" / "sampled"
 CHANNELS = {"fashion-mnist": 1, "cifar10": 3, "cifar100": 3}

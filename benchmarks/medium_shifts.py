@@ -16,7 +16,7 @@ import calwrap
 from benchmarks import shift_bank
 from benchmarks.medium_sets import CHANNELS, FOLDER
 from benchmarks.shift import pixels
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 from calwrap.metrics import ece
 from calwrap.report.comparison import Group, Result, groups
 

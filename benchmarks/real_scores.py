@@ -20,7 +20,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 import calwrap
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 
 Scored = tuple[np.ndarray, np.ndarray]  # probabilities and labels
 HELD_OUT = 16_000

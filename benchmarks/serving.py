@@ -17,9 +17,9 @@ import calwrap
 from benchmarks.clients import drive, upload
 from benchmarks.timing import Row
 from calwrap.data.images import to_pillow
-from calwrap.data.loading import load
-from calwrap.data.shifts import shift_images
 from calwrap.data.splits import with_splits
+from calwrap.inputs.images.sets import load
+from calwrap.inputs.images.shifts import shift_images
 from tests.servers import serving
 
 ALERT = 5  # as in deploy/alerts.yml

@@ -20,9 +20,9 @@ import numpy as np
 import calwrap
 from benchmarks import shift_bank
 from benchmarks.shift_models import DOMAINS, LEFT_OUT, PLUGINS, office, train_all
-from calwrap.data.loading import load
 from calwrap.data.rows import Rows
 from calwrap.data.splits import with_splits
+from calwrap.inputs.images.sets import load
 from calwrap.metrics import auroc, ece
 
 SHIFTED_ROWS, UNSHIFTED_ROWS = 2000, 500

@@ -15,6 +15,7 @@ import calwrap
 from benchmarks.table_models import data_file
 from benchmarks.timing import Row, seconds, time_ratios
 from calwrap.evaluation.harness import run_evaluation
+from calwrap.evaluation.options import ScoringOptions
 from calwrap.metrics import ece
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -88,7 +89,7 @@ def pooled_ece(folder: Path) -> None:
     halves, found = [folder / "imdb-val.csv", folder / "imdb-test.csv"], []
     for own, other in halves, halves[::-1]:
         file = calwrap.wrap(folder / "sentiment.onnx", data=own, out=folder / "half.onnx")["path"]
-        found.append(run_evaluation(file, data=other).sets["T0"].outcomes.calibrated)
+        found.append(run_evaluation(file, ScoringOptions(data=other)).sets["T0"].outcomes.calibrated)
     confidence, correct = (
         np.concatenate([getattr(each, name) for each in found]) for name in ("confidence", "correct")
     )

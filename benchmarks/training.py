@@ -14,9 +14,9 @@ from torchvision import transforms
 
 from benchmarks.subjects import MEAN, STD
 from benchmarks.timing import Row, seconds, time_ratios
-from calwrap.data.loading import load
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
+from calwrap.inputs.images.sets import load
 from calwrap.plugin.specs import choose
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.training.architectures import Architecture, build

@@ -12,8 +12,6 @@ import pytest
 
 import calwrap
 from calwrap.cli import main
-from calwrap.evaluation.harness import run_evaluation
-from calwrap.fitting.options import CalibrationOptions as Options
 from calwrap.scoring.backbone import Backbone
 from calwrap.studies import study
 
@@ -23,13 +21,13 @@ CALIBRATION = f"temperature correction shift coverage max-error delta novelty-ra
 CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id quantize"
 FLAGS = {
     "train": f"plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
-    "export": f"classes tokenizer data input out json {CALIBRATION}",
+    "export": f"classes tokenizer data input out json {CALIBRATION} text scores size resize interpolation mean std",
     "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}"
-    " same tokenizer",
+    " same tokenizer text",
     "compare": f"data split shift ood label id download json {COMPUTE}",
     "evaluate": f"require data split shift ood bins by label id report download json {COMPUTE}",
     "predict": f"id probabilities csv json {COMPUTE}",
-    "monitor": f"data window label report download json {COMPUTE}",
+    "monitor": f"data window label report download json {COMPUTE} id",
     "serve": f"workers log host port max-body-mb max-pixels max-batch max-queue {COMPUTE}",
     "study": f"out plugin epochs shard download json {COMPUTE}",
     "inspect": "triton json",
@@ -93,11 +91,7 @@ def test_flags_and_the_keywords_that_match_them(command):
     flags = {flag[2:] for option in main.commands[command].params for flag in option.opts if flag.startswith("--")}
     assert flags == set(FLAGS[command].split())
     if command in calwrap.__all__:
-        functions = (
-            getattr(calwrap, command),
-            {"train": calwrap.train, "evaluate": run_evaluation}.get(command, Options),
-        )
-        keywords = {name.replace("_", "-") for each in functions for name in inspect.signature(each).parameters}
+        keywords = {name.replace("_", "-") for name in inspect.signature(getattr(calwrap, command)).parameters}
         assert flags - {"json"} <= keywords
 
 

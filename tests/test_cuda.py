@@ -8,8 +8,8 @@ import torch
 
 import calwrap
 from calwrap.data.images import fit
-from calwrap.data.loading import load
 from calwrap.graph.prefix import resizing_half
+from calwrap.inputs.images.sets import load
 from calwrap.runtime.sessions import Session
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.training import capture, trainer

@@ -19,7 +19,7 @@ from benchmarks import shift_bank
 from benchmarks.monitoring_rates import electricity_file
 from benchmarks.shift import SHIFTED_ROWS, Answers, exported, pixels
 from benchmarks.shift_models import fashion_model
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 from calwrap.report.panels import COLOURS
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"

@@ -10,6 +10,7 @@ import click
 
 import calwrap
 from calwrap.cli import main
+from calwrap.cli.flags import InSections
 
 DOCS = Path(__file__).parents[1] / "docs"
 NOTICE = "<!-- Written from the code by `make docs`. Do not edit. -->"
@@ -25,11 +26,16 @@ def commands_page() -> Iterator[str]:
         yield f"## calwrap {name}"
         yield inspect.cleandoc(command.help or "")
         yield f"```text\n{' '.join([context.command_path, *command.collect_usage_pieces(context)])}\n```"
-        records = filter(
-            None, (each.get_help_record(context) for each in command.params if isinstance(each, click.Option))
-        )
-        rows = [f"| {_code(flag)} | {_cell(meaning)} |" for flag, meaning in records]
-        yield "\n".join(["| Option | Meaning |", "|---|---|", *rows])
+        for heading, records in _sections(command, context).items():
+            if rows := [f"| {_code(flag)} | {_cell(meaning)} |" for flag, meaning in records if flag != "--help"]:
+                yield "\n".join([f"| {heading} | Meaning |", "|---|---|", *rows])
+
+
+def _sections(command: click.Command, context: click.Context) -> dict[str, list[tuple[str, str]]]:
+    if isinstance(command, InSections):
+        return command.sections(context)
+    records = (each.get_help_record(context) for each in command.params if isinstance(each, click.Option))
+    return {"Option": list(filter(None, records))}
 
 
 def _cell(text: str) -> str:
@@ -63,11 +69,23 @@ def _described(heading: str, name: str, member: Any) -> Iterator[str]:
     if inspect.isfunction(member) or "__init__" in vars(member):
         yield _signature(name, member)
     if member.__doc__ and not member.__doc__.startswith(f"{name}("):  # as a dataclass makes up
-        yield inspect.cleandoc(member.__doc__)
+        yield from _docstring(member.__doc__)
     for own, value in vars(member).items() if inspect.isclass(member) else ():
         if not own.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)) and value.__doc__:
             yield f"**{name}.{own}**" if isinstance(value, property) else _signature(f"{name}.{own}", value)
             yield inspect.cleandoc(value.__doc__)
+
+
+def _docstring(text: str) -> Iterator[str]:
+    """Google's sections, in Markdown."""
+    intro, *parts = re.split(r"^(Args|Returns|Example):\n", inspect.cleandoc(text), flags=re.MULTILINE)
+    yield intro.strip()
+    for section, body in zip(parts[::2], map(inspect.cleandoc, ("\n" + each for each in parts[1::2])), strict=True):
+        if section == "Args":
+            pairs = (line.partition(": ")[::2] for line in body.splitlines())
+            yield "\n".join(["| Parameter | Meaning |", "|---|---|", *(f"| `{a}` | {_cell(b)} |" for a, b in pairs)])
+        else:
+            yield f"```pycon\n{body}\n```" if section == "Example" else f"Returns {body[0].lower()}{body[1:]}"
 
 
 def _signature(name: str, member: Any) -> str:

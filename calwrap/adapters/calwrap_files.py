@@ -6,42 +6,54 @@ from calwrap.adapters.image_options import ImageOptions
 from calwrap.data.classes import counted
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Dataset
-from calwrap.data.scores import check_scores
-from calwrap.data.texts import TextSource
 from calwrap.fitting.adapting import Calibration
 from calwrap.fitting.baseline import Baseline
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph import endings, names
+from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import prune, rename
 from calwrap.graph.model_file import CalibratedFile
-from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.inputs.kinds import new_modality
+from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Manifest, check_label_kind
+from calwrap.schema.reading import TOKENIZER_KEY
 from calwrap.system.notices import note
 from calwrap.system.processor import processor
 
 
-def from_calwrap_file(
-    file: CalibratedFile, dataset: Dataset | None, images: ImageOptions, classes: tuple[str, ...] | None
-) -> UncalibratedModel:
+def modality_again(
+    file: CalibratedFile, images: ImageOptions, metadata: dict[str, str], classes: tuple[str, ...] | None
+) -> Modality:
+    """The file's own, unless the options give it a tokenizer or a way to prepare images."""
+    manifest = file.manifest
+    reading = manifest.reading
+    if preprocessing := images.for_graph(file.backbone.graph):
+        reading = replace(reading, kind="image")
+        rename(file.backbone.graph, {names.IMAGE: f"source/{names.IMAGE}"})
+    elif TOKENIZER_KEY in metadata:
+        reading = replace(reading, kind="text")
+    modality = new_modality(
+        reading,
+        ports_of(file.backbone.graph),
+        metadata,
+        preprocessing or manifest.input.preprocessing,
+        counted(classes or manifest.classes, len(manifest.classes)),
+        manifest.input.row_by_row,
+    )
+    return replace(modality, multi_label=manifest.multi_label, score_kind=manifest.source.get("scores"))
+
+
+def from_calwrap_file(file: CalibratedFile, dataset: Dataset | None, modality: Modality) -> UncalibratedModel:
     note("This is a calwrap file, so its head is replaced")
     manifest = file.manifest
-    if dataset:
+    if dataset and dataset.reading:
         check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
-        if manifest.input.kind == "scores":
-            check_scores(dataset.title, dataset.any_rows(), manifest.source.get("scores"))
+        modality = replace(modality, reading=dataset.reading)
     endings.expose(file.backbone, [names.LOGITS])
     prune(file.backbone.graph)
-    input_spec = manifest.input
-    if preprocessing := images.for_graph(file.backbone.graph):
-        input_spec = replace(input_spec, kind="image", preprocessing=preprocessing)
-        rename(file.backbone.graph, {names.IMAGE: f"source/{names.IMAGE}"})
-    if dataset and isinstance(source := dataset.any_rows().source, TextSource):
-        input_spec = replace(input_spec, most_tokens=source.tokenizer.most_tokens)
-    classes = counted(classes or manifest.classes, len(manifest.classes))
     quantization = manifest.quantization and manifest.quantization | {"processor": processor()}
-    return UncalibratedModel(
-        file.backbone, input_spec, classes, manifest.source, file.history, quantization=quantization
-    )
+    return UncalibratedModel(file.backbone, modality, manifest.source, file.history, quantization)
 
 
 def training_record(file: CalibratedFile) -> TrainingRecord:

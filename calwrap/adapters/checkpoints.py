@@ -1,26 +1,35 @@
 """A checkpoint of `calwrap train` as an uncalibrated graph."""
 
+from dataclasses import replace
+
 import torch
 
 from calwrap.adapters.modules import Scorer
 from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace, traced_once
 from calwrap.data.images import normalised
-from calwrap.data.rows import Rows
+from calwrap.fitting.calibration_rows import CalibrationData
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph import names
+from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import rename
-from calwrap.graph.uncalibrated import UncalibratedModel
-from calwrap.schema.manifest import InputKind, InputSpec, Source
+from calwrap.inputs.kinds import new_modality
+from calwrap.schema.manifest import Source
+from calwrap.schema.reading import Kind
 from calwrap.scoring.backbone import Backbone
 from calwrap.training.checkpoint import Checkpoint
 
 
-def from_checkpoint(checkpoint: Checkpoint, digest: str, kind: InputKind, rows: Rows, device: str) -> UncalibratedModel:
-    """The graph is checked against torch on some of `rows`."""
-    network, input_spec = Scorer(checkpoint.network(), []).eval(), InputSpec(kind, checkpoint.preprocessing)
+def from_checkpoint(
+    checkpoint: Checkpoint, digest: str, kind: Kind, data: CalibrationData, device: str
+) -> UncalibratedModel:
+    """The graph is checked against torch on some of the rows."""
+    network = Scorer(checkpoint.network(), []).eval()
     graph = traced_once(digest, lambda: trace(network, {names.TENSOR: torch.zeros(1, *checkpoint.architecture.shape)}))
     rename(graph.graph, {graph.graph.output[0].name: names.LOGITS})
-    backbone = Backbone(graph, input_spec, device, None)
-    pixels = backbone.pixels(rows.sample(PARITY_ROWS))
+    reading = replace(data.reading, kind=kind)
+    modality = new_modality(reading, ports_of(graph.graph), {}, checkpoint.preprocessing, checkpoint.classes)
+    backbone = Backbone(graph, modality, device)
+    pixels = backbone.pixels(data.rows.sample(PARITY_ROWS))
     with torch.no_grad():
         expected = network([torch.from_numpy(normalised(pixels, checkpoint.preprocessing))])
     check_parity(expected, backbone.run({names.PIXELS: pixels})[names.LOGITS])
@@ -34,4 +43,4 @@ def from_checkpoint(checkpoint: Checkpoint, digest: str, kind: InputKind, rows: 
         epochs=len(checkpoint.history),
         seed=settings.seed,
     )
-    return UncalibratedModel(graph, input_spec, checkpoint.classes, source, checkpoint.history)
+    return UncalibratedModel(graph, modality, source, checkpoint.history)

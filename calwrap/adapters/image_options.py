@@ -1,8 +1,7 @@
 """What a wrapped file takes: raw images if it is told how to prepare them, or else the source's own inputs."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import onnx
 from calwrap.graph.builder import dimensions
 from calwrap.graph.prefix import channels_last
 from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.options import Numbers
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.system.notices import warn
 
-Numbers = float | str | Sequence[float] | np.ndarray | None  # such as 224, (224, 160) or "224x160"
 UNSIGNED_BYTE = onnx.TensorProto.UINT8
 
 
@@ -25,6 +24,10 @@ class ImageOptions:
     interpolation: str | None = None
     mean: Numbers = None
     std: Numbers = None
+
+    @classmethod
+    def among(cls, options: object) -> "ImageOptions":
+        return cls(**{each.name: getattr(options, each.name) for each in fields(cls)})
 
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not None]

@@ -12,22 +12,27 @@ from torch import nn
 
 from calwrap.adapters.conventions import check_own_preprocessing, own_classes, own_preprocessing
 from calwrap.adapters.image_options import ImageOptions
-from calwrap.adapters.onnx_models import from_graph
-from calwrap.adapters.tokenizer_files import find_tokenizer, pretrained_tokenizer
+from calwrap.adapters.onnx_models import from_graph, graph_modality
+from calwrap.adapters.tokenizer_files import FoundTokenizer, find_tokenizer, pretrained_tokenizer
 from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace
 from calwrap.data.images import fit, normalised
-from calwrap.data.intake import Intake
-from calwrap.data.readers.table_formats import is_table
+from calwrap.data.readers.objects import is_pair
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import UNNAMED, read_rows
-from calwrap.data.texts import TextSource
+from calwrap.data.tables.formats import is_table
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph import names
+from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import rename
-from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.inputs.images.sets import UNPREPARED
+from calwrap.inputs.kinds import new_modality
+from calwrap.inputs.modality import Modality
+from calwrap.inputs.text import TEXT
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.schema.manifest import TOKENIZER_KEY, InputKind, Source
+from calwrap.schema.manifest import Source
 from calwrap.schema.port import Port
+from calwrap.schema.reading import TOKENIZER_KEY, Kind, Reading
 
 
 class Scorer(nn.Module):
@@ -59,24 +64,45 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             each.training = training
 
 
-def module_inputs(
+def module_modality(
     module: nn.Module, images: ImageOptions, tokenizer: Any, data: object
-) -> tuple[Intake | None, dict[str, str]]:
-    """How a module would take a table, and the metadata that says so in its file."""
-    has_text = is_table(data) or (isinstance(data, tuple | list) and len(data) == 2 and _is_text(data[0]))
+) -> tuple[Modality, FoundTokenizer | None]:
+    """How to read a module's rows, before it has a graph whose inputs could show that."""
+    has_text = _is_text(data[0]) if is_pair(data, True) else is_table(data) or _is_text_columns(data)  # type: ignore[index]
     if tokenizer is None and getattr(module, "main_input_name", None) == "input_ids" and has_text:
         tokenizer = pretrained_tokenizer(str(module.name_or_path))
     if tokenizer is None:
-        of_images = images.given() or any(isinstance(each, nn.Conv2d) for each in module.modules())
-        return None if of_images else Intake((Port(UNNAMED, np.dtype(np.float32), [None, None]),)), {}
-    found, accepted = find_tokenizer(tokenizer), inspect.signature(module.forward).parameters
+        if images.given() or any(isinstance(each, nn.Conv2d) for each in module.modules()):
+            return UNPREPARED, None
+        return new_modality(Reading("table"), [Port(UNNAMED, np.dtype(np.float32), [None, None])]), None
+    found = find_tokenizer(tokenizer)
     config = getattr(module, "config", None)
-    positions = getattr(config, "max_position_embeddings", None) or found.most_tokens
-    if found.most_tokens > positions:
-        found = replace(found, most_tokens=positions - 2 * ("roberta" in getattr(config, "model_type", "")))
-    wanted = ["input_ids", *["attention_mask"] * ("attention_mask" in accepted)]
-    metadata = {TOKENIZER_KEY: found.definition()}
-    return Intake.of([Port(name, np.dtype(np.int64), [None, None]) for name in wanted], metadata), metadata
+    positions = getattr(config, "max_position_embeddings", None) or 0  # XLNet has −1, for no limit
+    if 0 < positions < found.most_tokens:
+        unusable = 2 if "roberta" in getattr(config, "model_type", "") else 0
+        found = replace(found, most_tokens=positions - unusable)
+    accepted = inspect.signature(module.forward).parameters
+    wanted = ["input_ids", *(name for name in found.input_names if name in accepted and name != "input_ids")]
+    ports = [Port(name, np.dtype(np.int64), [None, None]) for name in wanted]
+    return new_modality(Reading("text"), ports, {TOKENIZER_KEY: found.definition()}), found
+
+
+def _is_text_columns(data: object) -> bool:
+    return isinstance(data, Mapping) and "input_ids" not in data
+
+
+@contextmanager
+def padded_with(module: nn.Module, tokenizer: FoundTokenizer | None) -> Iterator[None]:
+    """A model such as GPT-2 finds a text's last token by the padding, and may have been saved with no token for it."""
+    config: Any = getattr(module, "config", None)
+    lacking = tokenizer and getattr(config, "pad_token_id", 0) is None
+    if tokenizer and lacking:
+        config.pad_token_id = tokenizer.pad
+    try:
+        yield
+    finally:
+        if lacking:
+            config.pad_token_id = None
 
 
 def _is_text(inputs: Any) -> bool:
@@ -88,10 +114,11 @@ def _is_text(inputs: Any) -> bool:
 def from_module(
     module: nn.Module,
     dataset: Dataset,
+    modality: Modality,
+    tokenizer: FoundTokenizer | None,
     images: ImageOptions,
-    classes: tuple[str, ...] | None,
     scores: str,
-    kind: InputKind,
+    kind: Kind,
 ) -> UncalibratedModel:
     rows = dataset.any_rows().sample(PARITY_ROWS)
     own, unchanged = own_preprocessing(module), not images.given()
@@ -99,16 +126,20 @@ def from_module(
     # Tensors of another size were not prepared as the model's own settings say, so those do not apply.
     if rows.source.has_images or (own.size is not None and shapes == [tuple(np.broadcast_to(own.size, 2))]):
         images = images.over(own)
-    feeds = _examples(module, rows, images)
+    if tokenizer and TEXT in rows.source.columns:
+        feeds = {name: each for name, each in modality.feeds(rows.source.columns, rows.index).items() if each.ndim == 2}
+        tokenizer.check_against_own([column[rows.index].tolist() for column in rows.source.columns.values()], feeds)
+    else:
+        feeds = _examples(module, rows, images)
     channels = next(iter(feeds.values())).shape[1] if rows.source.has_images else 0
     if channels == 3 and own.given() and unchanged and (preprocessing := images.preprocessing(channels)):
         check_own_preprocessing(module, preprocessing, list(rows.source.images(rows.index[:4], channels)))
     device = next((each.device for each in module.parameters()), torch.device("cpu"))
     inputs, scorer = [torch.tensor(each, device=device) for each in feeds.values()], Scorer(module, list(feeds))
-    with evaluating(scorer), torch.no_grad():
+    with evaluating(scorer), padded_with(module, tokenizer), torch.no_grad():
         try:
             expected = scorer(inputs)
-        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+        except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
             raise CalwrapError(f"The module fails on this data: {cause(error)}.") from error
         graph = trace(scorer, dict(zip(feeds, inputs, strict=True)))
     check_parity(expected, next(iter(Session(graph.SerializeToString()).run(feeds).values())), scorer.dtype)
@@ -116,16 +147,18 @@ def from_module(
     if several and not rows.multi_label:
         raise CalwrapError("The model gives several labels for a row. Name a column for each with --label.")
     source = Source(kind="module", module=type(module).__name__)
-    uncalibrated = from_graph(graph, dataset, images, classes or own_classes(module), None, scores, source)
-    if kind == "image" or not uncalibrated.input_spec.preprocessing:
-        return uncalibrated
-    rename(uncalibrated.backbone.graph, {uncalibrated.backbone.graph.input[0].name: names.TENSOR})
-    return replace(uncalibrated, input_spec=replace(uncalibrated.input_spec, kind=kind))
+    modality = graph_modality(graph, images, modality.metadata, modality.classes or own_classes(module))
+    model = from_graph(graph, dataset, modality, None, scores, source)
+    modality, steps = model.modality, model.input_spec.preprocessing
+    if kind == "image" or not steps:
+        return model
+    rename(model.backbone.graph, {model.backbone.graph.input[0].name: names.TENSOR})
+    reading = replace(modality.reading, kind=kind)
+    ports = ports_of(model.backbone.graph)
+    return replace(model, modality=new_modality(reading, ports, {}, steps, model.classes, modality.spec.row_by_row))
 
 
 def _examples(module: nn.Module, rows: Rows, images: ImageOptions) -> dict[str, np.ndarray]:
-    if isinstance(rows.source, TextSource):
-        return {name: each for name, each in rows.source.feeds(rows.index).items() if each.ndim == 2}
     if not rows.source.has_images:
         arrays = {name: read_rows(column, rows.index) for name, column in rows.source.columns.items()}
         arrays = {name: np.array(each, np.float32 if each.dtype.kind == "f" else None) for name, each in arrays.items()}

@@ -15,19 +15,21 @@ from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output,
 from calwrap.adapters.tokenizer_files import FoundTokenizer
 from calwrap.data.classes import model_classes
 from calwrap.data.rows import Dataset, Rows
-from calwrap.data.texts import LENGTHS, TextSource, role_of
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph import endings, names
 from calwrap.graph.assembly import free_names
 from calwrap.graph.builder import dimensions, ports_of
 from calwrap.graph.edits import all_graphs, prune, scrub
 from calwrap.graph.model_file import metadata
-from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.graph.upgrade import drop_weight_inputs, relax_batch, set_locale, upgraded
-from calwrap.runtime.by_length import run_by_length
+from calwrap.inputs.kinds import new_modality
+from calwrap.inputs.modality import Modality
+from calwrap.inputs.tokenizer import LENGTHS, role_of
+from calwrap.runtime.batches import run_in_batches
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.schema.manifest import TOKENIZER_KEY, InputSpec, Source
-from calwrap.schema.preprocessing import Preprocessing
+from calwrap.schema.manifest import KEY, Source
+from calwrap.schema.reading import TOKENIZER_KEY, Reading, own_kind
 from calwrap.scoring.backbone import Backbone
 from calwrap.system.notices import note
 
@@ -38,21 +40,27 @@ DYNAMIC_QUANTISATION = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "Dynam
 @dataclass(frozen=True)
 class Adapted:
     backbone: onnx.ModelProto
-    input_spec: InputSpec
+    row_by_row: bool
     output: str
     reading: ScoreReading
 
 
-def from_graph(
-    graph: onnx.ModelProto,
-    dataset: Dataset,
-    images: ImageOptions,
-    classes: tuple[str, ...] | None,
-    output: str | None,
-    score_kind: str,
-    source: Source,
-) -> UncalibratedModel:
+def graph_modality(
+    graph: onnx.ModelProto, images: ImageOptions, notes: Mapping[str, str], classes: tuple[str, ...] | None
+) -> Modality:
+    """Images if the options say how to prepare them, or else what the graph's own inputs show."""
     drop_weight_inputs(graph)
+    ports = ports_of(graph.graph)
+    preprocessing = images.for_graph(graph.graph)
+    return new_modality(
+        Reading("image" if preprocessing else own_kind(ports, notes)), ports, notes, preprocessing, classes
+    )
+
+
+def from_graph(
+    graph: onnx.ModelProto, dataset: Dataset, modality: Modality, output: str | None, score_kind: str, source: Source
+) -> UncalibratedModel:
+    classes: tuple[str, ...] | None = modality.classes
     rows = dataset.any_rows()
     own = classes_in_metadata(metadata(graph))
     own = own if rows.multi_label else endings.class_labels(graph.graph) or own
@@ -62,21 +70,24 @@ def from_graph(
     likely = len(classes or dataset.classes or ()) or (
         rows.labels.shape[1] if rows.multi_label else int(rows.labels.max()) + 1
     )
-    adapted = _adapt(graph, images.for_graph(graph.graph), rows, output, score_kind, likely)
-    source = {**source, "output": adapted.output, "scores": adapted.reading.kind}
-    count = max(adapted.reading.width, 2)
-    return UncalibratedModel(adapted.backbone, adapted.input_spec, model_classes(classes, dataset, count), source)
+    adapted = _adapt(graph, modality, rows, output, score_kind, likely)
+    modality = replace(
+        modality,
+        reading=replace(dataset.reading or modality.reading, kind=modality.reading.kind),
+        spec=replace(modality.spec, row_by_row=adapted.row_by_row),
+        ports=ports_of(adapted.backbone.graph),
+        classes=model_classes(classes, dataset, max(adapted.reading.width, 2)),
+    )
+    return UncalibratedModel(
+        adapted.backbone, modality, {**source, "output": adapted.output, "scores": adapted.reading.kind}
+    )
 
 
 def _adapt(
-    model: onnx.ModelProto,
-    preprocessing: Preprocessing | None,
-    rows: Rows,
-    output: str | None,
-    score_kind: str,
-    classes: int | None,
+    model: onnx.ModelProto, modality: Modality, rows: Rows, output: str | None, score_kind: str, classes: int | None
 ) -> Adapted:
     """`model` is consumed."""
+    preprocessing = modality.spec.preprocessing
     outer_names = [value.name for value in model.graph.output]
     free_names(model, keep_inputs=preprocessing is None)
     plain = dict(zip(outer_names, endings.plain_outputs(model.graph).values(), strict=True))
@@ -85,9 +96,7 @@ def _adapt(
         relax_batch(model)
     listed = endings.class_labels(model.graph)
     sample = rows.sample(LABEL_ROWS if listed and preprocessing is None else SAMPLE_ROWS)
-    most_tokens = rows.source.tokenizer.most_tokens if isinstance(rows.source, TextSource) else None
-    input_spec = InputSpec("image" if preprocessing else "own", preprocessing, True, most_tokens)
-    feeds = Backbone(model, input_spec, "cpu", None).graph_feeds(sample)
+    feeds = dict(Backbone(model, modality, "cpu").graph_feeds(sample))
     results = _run_alone(model, list(plain.values()), feeds, batch)
     values = {name: as_matrix(each, len(sample)) for name, each in results.items()}
     output = choose_output({name: values[tensor] for name, tensor in plain.items()}, output, classes)
@@ -111,10 +120,10 @@ def _adapt(
                 alone,
                 listed if listed and len(listed) == alone.shape[1] else list(map(str, range(alone.shape[1]))),
             )
-    row_by_row = batch == 1 or _depends_on_batch(model, session, feeds, alone)
+    row_by_row = batch == 1 or _depends_on_batch(model, modality, session, feeds, alone)
     if row_by_row:
         note("A row's answer would depend on its batch, so calwrap runs this model one row at a time")
-    return Adapted(model, replace(input_spec, row_by_row=row_by_row), output, reading)
+    return Adapted(model, row_by_row, output, reading)
 
 
 def _run_alone(
@@ -148,7 +157,7 @@ def _check_unchanged(logits: np.ndarray, source: np.ndarray | None, reading: Sco
 
 
 def _depends_on_batch(
-    model: onnx.ModelProto, session: Session, feeds: Mapping[str, np.ndarray], alone: np.ndarray
+    model: onnx.ModelProto, modality: Modality, session: Session, feeds: Mapping[str, np.ndarray], alone: np.ndarray
 ) -> bool:
     if any(node.op_type in DYNAMIC_QUANTISATION for graph in all_graphs(model.graph) for node in graph.node):
         return True
@@ -156,14 +165,18 @@ def _depends_on_batch(
         return True
     half = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in model.graph.initializer)
     try:
-        alone = run_by_length(session, feeds, 1)[names.LOGITS] if LENGTHS in feeds else alone  # with no padding
+        if LENGTHS in feeds:
+            alone = run_in_batches(session, modality, feeds, 1)[names.LOGITS]  # with no padding
         return not _close(session.run(feeds)[names.LOGITS], alone, 5e-3 if half else 1e-4)
     except CalwrapError:  # a batch of 1 is written into a Reshape somewhere
         return True
 
 
-def input_metadata(graph: onnx.ModelProto, tokenizer: FoundTokenizer | None) -> dict[str, str]:
-    """What a file records so that it can be given text or a table."""
+def input_metadata(
+    graph: onnx.ModelProto, notes: Mapping[str, str], tokenizer: FoundTokenizer | None
+) -> dict[str, str]:
+    """The source's own metadata, and what a file records so that it can be given text or a table."""
     drop_weight_inputs(graph)
     set_locale(graph)
-    return {TOKENIZER_KEY: tokenizer.fitted_to(graph)} if tokenizer else categories_metadata(graph)
+    kept = {key: text for key, text in notes.items() if key.split(".")[0] != KEY or key == TOKENIZER_KEY}
+    return kept | ({TOKENIZER_KEY: tokenizer.fitted_to(graph)} if tokenizer else categories_metadata(graph))

@@ -1,31 +1,31 @@
 """With no model, the scores in the data stand in for one."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.score_kinds import is_log_probabilities, read_values
 from calwrap.data.classes import model_classes
 from calwrap.data.rows import Dataset
-from calwrap.data.scores import check_scores
 from calwrap.data.sources import read_rows
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph import endings, names
 from calwrap.graph.builder import Builder, tensor
-from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.inputs.modality import Modality
+from calwrap.inputs.scores import check_scores
 from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.schema.manifest import InputSpec
 from calwrap.system.notices import note, warn
 
 
-def from_scores(
-    dataset: Dataset, images: ImageOptions, classes: tuple[str, ...] | None, score_kind: str
-) -> UncalibratedModel:
+def from_scores(dataset: Dataset, modality: Modality, images: ImageOptions, score_kind: str) -> UncalibratedModel:
     rows = dataset.any_rows()
     name = rows.source.score_column()
     if name is None or images.given():
         raise CalwrapError(
-            f'Give a model to wrap. Without one, {dataset.title} must hold "logits" or "probabilities" (in a CSV, '
-            "scores and no path column), and the options for images do not apply."
+            f'Give a model to wrap. Without one, {dataset.title} must hold "logits" or "probabilities" (in a table, '
+            "a column of scores for each class), and the options for images do not apply."
         )
     improbable, column = check_scores(dataset.title, rows), rows.source.columns[name]
     width = int(np.prod(column.shape[1:]))
@@ -51,7 +51,11 @@ def from_scores(
     note(f"Reading the scores as {reading}")
     graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
     endings.end_in_logits(graph, names.SCORES, width, reading.probabilities, rows.multi_label)
-    count = max(width, 2)
-    return UncalibratedModel(
-        graph, InputSpec("scores"), model_classes(classes, dataset, count), {"kind": "scores", "scores": reading.kind}
+    modality = replace(
+        modality,
+        reading=dataset.reading or modality.reading,
+        classes=model_classes(modality.classes, dataset, max(width, 2)),
+        multi_label=rows.multi_label,
+        score_kind=reading.kind,
     )
+    return UncalibratedModel(graph, modality, {"kind": "scores", "scores": reading.kind})

@@ -12,7 +12,6 @@ from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, listing
 
 NAME_HINTS = ("logit", "prob", "softmax", "score", "pred")
-SCORE_KINDS = ("auto", "logits", "probabilities")
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def read_values(
             width,
             True,
             "probabilities",
-            "the values lie in [0, 1]" + " and sum to 1" * (width > 1 and not multi_label),
+            "the values lie in [0, 1]" + (" and sum to 1" if width > 1 and not multi_label else ""),
         )
     if log_sums_to_one:
         return ScoreReading(tensor, width, False, "log-probabilities", "their exponentials sum to 1")

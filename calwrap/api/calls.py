@@ -5,15 +5,17 @@ import inspect
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
-from calwrap.schema.errors import CalwrapError, listing, missing_extra, missing_package
+from calwrap.schema.errors import CalwrapError, as_keywords, listing, missing_extra, missing_package
+from calwrap.schema.options import Options
 from calwrap.system import ranks
 from calwrap.system.files import PathLike
 from calwrap.system.outputs import REPORT, writable_file
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Declared = TypeVar("Declared", bound=Options)
 
 
 class UnknownOption(CalwrapError, TypeError):
@@ -47,3 +49,31 @@ def public(call: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             raise MissingPackage(str(missing_package(error))) from error
 
     return checked
+
+
+def taking(
+    options: Callable[Parameters, Declared], completed: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+) -> Callable[[Callable[[Declared], Result]], Callable[Parameters, Result]]:
+    """Make a public call of a function that takes checked options. `completed` may add to what the caller gave."""
+
+    def decorate(work: Callable[[Declared], Result]) -> Callable[Parameters, Result]:
+        signature = inspect.signature(options).replace(return_annotation=inspect.signature(work).return_annotation)
+
+        @functools.wraps(work, assigned=("__module__", "__name__", "__qualname__"))
+        def call(*arguments: Any, **keywords: Any) -> Result:
+            given = signature.bind(*arguments, **keywords).arguments
+            return work(cast(Callable[..., Declared], options)(**(completed(given) if completed else given)))
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        call.__doc__ = _with_parameters(inspect.getdoc(work) or "", signature, cast(type[Options], options))
+        return public(call)
+
+    return decorate
+
+
+def _with_parameters(doc: str, signature: inspect.Signature, options: type[Options]) -> str:
+    """In Google's style, with the parameters before what it returns."""
+    declared = options.declared()
+    lines = [f"    {name}: {as_keywords(declared[name].help)}" for name in signature.parameters]
+    text, marker, rest = doc.partition("Returns:")
+    return text + "\n".join(["Args:", *lines, "", marker + rest])

@@ -1,37 +1,28 @@
 """`calwrap compare`: may a new file take the place of an old one?"""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from calwrap.api.calls import public
+from calwrap.api.calls import taking
 from calwrap.evaluation.differences import check_classes, compared
-from calwrap.evaluation.harness import Names, run_evaluation
+from calwrap.evaluation.harness import run_evaluation
+from calwrap.evaluation.options import CompareOptions
 from calwrap.graph.model_file import read_manifest
 from calwrap.schema.monitor_results import CompareResult
-from calwrap.system.files import PathLike
 
 
-@public
-def compare(
-    old: PathLike,
-    new: PathLike,
-    *,
-    data: object = None,
-    split: str | None = None,
-    shift: Names = None,
-    ood: Names = None,
-    label: str | Sequence[str] | None = None,
-    id: str | None = None,
-    device: str = "auto",
-    batch_size: int | None = None,
-    seed: int = 0,
-    download: bool = False,
-) -> CompareResult:
-    """Score two files on the same rows, and test whether the new one is worse. Returns what `--json` prints.
+@taking(CompareOptions)
+def compare(options: CompareOptions) -> CompareResult:
+    """Score two files on the same rows, and test whether the new one is worse.
 
-    The keywords are those of `evaluate`.
+    Returns:
+        What `calwrap compare --json` prints. `worse` is the verdict.
+
+    Example:
+        >>> calwrap.compare("live.onnx", "new.onnx", data="test.csv")["worse"]
+        False
     """
-    shared = {name: value for name, value in locals().items() if name not in ("old", "new")}
-    before, after = read_manifest(old), read_manifest(new)
-    check_classes(before.classes, after.classes)
-    shared["data"] = before.data.name if data is None else data
-    return compared(run_evaluation(old, **shared), run_evaluation(new, **shared))
+    before = read_manifest(options.old)
+    check_classes(before.classes, read_manifest(options.new).classes)
+    if options.data is None:
+        options = replace(options, data=before.data.name)
+    return compared(run_evaluation(options.old, options), run_evaluation(options.new, options))

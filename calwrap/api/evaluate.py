@@ -1,62 +1,35 @@
 """`calwrap evaluate`: the harness, and a report if one is asked for."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.api.calls import public, report_file
-from calwrap.evaluation.harness import Names, run_evaluation
+from calwrap.api.calls import report_file, taking
+from calwrap.evaluation.harness import run_evaluation
+from calwrap.evaluation.options import EvaluateOptions
 from calwrap.evaluation.requirements import Limit
-from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
-from calwrap.system.files import PathLike
 from calwrap.system.notices import warn
 from calwrap.system.outputs import write_atomically
 
 
-@public
-def evaluate(
-    model: PathLike,
-    *,
-    data: object = None,
-    split: str | None = None,
-    shift: Names = None,
-    ood: Names = None,
-    bins: int = DEFAULT_BINS,
-    by: str | None = None,
-    label: str | Sequence[str] | None = None,
-    id: str | None = None,
-    require: str | Sequence[str] = (),
-    report: PathLike | None = None,
-    device: str = "auto",
-    batch_size: int | None = None,
-    seed: int = 0,
-    download: bool = False,
-    distributed: bool = False,
-) -> EvaluateResult:
-    """Score a calibrated file. Returns what `calwrap evaluate --json` prints.
+@taking(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> EvaluateResult:
+    """Score a calibrated file on clean, shifted and foreign data.
 
-    The keywords are the command's flags. `shift` and `ood` take a list, or names with commas between them.
-    With `distributed`, the ranks of a torchrun job share the work. A requirement that fails raises nothing: look at
-    `met` under `requirements`.
+    A requirement that fails raises nothing: look at `met` under `requirements`.
+
+    Returns:
+        What `calwrap evaluate --json` prints, with each set's figures under `sets`.
+
+    Example:
+        >>> result = calwrap.evaluate("model.onnx", data="test.csv")
+        >>> result["sets"]["T0"]["calibrated"]["ece"]
+        0.011
     """
-    limits = list(map(Limit.parse, [require] if isinstance(require, str) else require))
-    target = report_file(report, model, data)
-    evaluation = run_evaluation(
-        model,
-        data=data,
-        split=split,
-        shift=shift,
-        ood=ood,
-        bins=bins,
-        by=by,
-        label=label,
-        id=id,
-        device=device,
-        batch_size=batch_size,
-        seed=seed,
-        download=download,
-    )
+    model = options.model
+    limits = list(map(Limit.parse, [options.require] if isinstance(options.require, str) else options.require))
+    target = report_file(options.report, model, options.data)
+    evaluation = run_evaluation(model, options, options.bins, options.by)
     result = evaluation.to_json()
     if limits:
         result["requirements"] = [limit.check(result["sets"]) for limit in limits]

@@ -1,55 +1,54 @@
 """`calwrap monitor`: is a deployed file still right?"""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.api.calls import public, report_file
-from calwrap.data.intake import Intake
-from calwrap.data.roles import Roles
+from calwrap.api.calls import report_file, taking
+from calwrap.data.roles import Roles, column_names
+from calwrap.evaluation.options import MonitorOptions
 from calwrap.evaluation.watched_rows import history_of
-from calwrap.graph.builder import ports_of
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.monitoring.expectation import Expectation
 from calwrap.monitoring.windows import bounds, window_of
-from calwrap.schema.errors import check_count
+from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.monitor_results import Expected, MonitorResult
 from calwrap.schema.results import manifest_json
 from calwrap.scoring.backbone import Backbone
-from calwrap.system.files import PathLike
 from calwrap.system.notices import note
 from calwrap.system.outputs import write_atomically
 
 LEAST_WINDOW = 10
 
 
-@public
-def monitor(
-    model: PathLike,
-    *,
-    data: object,
-    window: int = 1000,
-    label: str | Sequence[str] | None = None,
-    report: PathLike | None = None,
-    device: str = "auto",
-    batch_size: int | None = None,
-    download: bool = False,
-) -> MonitorResult:
-    """Estimate accuracy and look for drift, window by window. Returns what `calwrap monitor --json` prints.
+@taking(MonitorOptions)
+def monitor(options: MonitorOptions) -> MonitorResult:
+    """Estimate accuracy and look for drift, window by window.
 
-    `data` is rows in the order of time, or the log that `calwrap serve --log` wrote. Labels are used where rows have
-    them, and those must be a random sample.
+    Labels are used where rows have them, and those must be a random sample.
+
+    Returns:
+        What `calwrap monitor --json` prints: the figures of each of the `windows`, and `overall`.
+
+    Example:
+        >>> result = calwrap.monitor("model.onnx", data="answers.jsonl")
+        >>> result["overall"]["estimated_accuracy"]
+        0.91
     """
-    check_count("--window", window, LEAST_WINDOW)
-    target, file = report_file(report, model, data), CalibratedFile.read(model)
-    manifest, expected = file.manifest, Expectation.of_file(file.metadata, file.manifest)
+    model = options.model
+    check_count("--window", options.window, LEAST_WINDOW)
+    if options.data is None:
+        raise CalwrapError("Pass --data: rows in the order of time, or the log that `calwrap serve --log` wrote.")
+    target = report_file(options.report, model, options.data)
+    file = CalibratedFile.read(model)
+    manifest = file.manifest
+    expected = Expectation.of_file(file.metadata, manifest)
     if not expected.class_mix:
         note("This file records little of its calibration rows. Once it is wrapped again, more kinds of drift are seen")
-    backbone = Backbone(file.backbone, manifest.input, device, batch_size)
-    history = history_of(file, backbone, data, Roles.of(label, None), download)
-    intake, rows = Intake.of_file(ports_of(file.backbone.graph), file.metadata, manifest), len(history.answers)
+    backbone = Backbone.of_file(file, options.device, options.batch_size)
+    history = history_of(file, backbone, options.data, Roles(column_names(options.label), options.id), options.download)
+    rows = len(history.answers)
     *windows, overall = (
-        window_of(history, each, expected, manifest, intake.names if intake else ())
-        for each in (*bounds(rows, window), slice(0, rows))
+        window_of(history, each, expected, manifest, backbone.modality.column_names)
+        for each in (*bounds(rows, options.window), slice(0, rows))
     )
     mix = dict(zip(manifest.classes, expected.class_mix, strict=False))
     result = MonitorResult(

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from calwrap.api.calls import public
-from calwrap.data.loading import is_named, load
-from calwrap.data.shifts import shift_level
+from calwrap.data.named_sets import is_named
+from calwrap.inputs.images.sets import load
+from calwrap.inputs.images.shifts import shift_level
 from calwrap.plugin.contract import Plugin
-from calwrap.plugin.first_defaults import SAME_UP_TO, with_first_defaults
 from calwrap.plugin.specs import choose, spec_of
 from calwrap.schema.errors import CalwrapError, check_choice
+from calwrap.schema.migrations.plugins import SAME_UP_TO, with_first_defaults
 from calwrap.schema.results import TrainResult
 from calwrap.system import ranks
 from calwrap.system.files import PathLike

@@ -27,7 +27,7 @@ from calwrap.cli import (
 )
 from calwrap.cli.interrupts import exiting_on_interrupt
 from calwrap.cli.output import printable
-from calwrap.schema.errors import CalwrapError, CalwrapWarning, missing_package
+from calwrap.schema.errors import Caller, CalwrapError, CalwrapWarning, missing_package
 from calwrap.system import ranks
 from calwrap.system.notices import LOG
 
@@ -54,6 +54,7 @@ class _Group(click.Group):
         LOG.addHandler(handler)
         LOG.setLevel(logging.INFO)
         LOG.propagate = False
+        Caller.on_command_line = True
         try:
             with (
                 exiting_on_interrupt(),
@@ -81,6 +82,7 @@ class _Group(click.Group):
             ranks.leave()
             LOG.removeHandler(handler)
             LOG.propagate = True
+            Caller.on_command_line = False
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)

@@ -7,6 +7,7 @@ import click
 import calwrap
 from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table, printable
+from calwrap.evaluation.options import CompareOptions
 from calwrap.formatting.wording import number
 from calwrap.schema.monitor_results import ComparedSet
 
@@ -14,13 +15,10 @@ WORDS = {"brier": "Brier score of confidence", "wrong_and_answered": "wrong and 
 SHOWN_ROWS = 10
 
 
-@click.command("compare")
+@click.command("compare", cls=flags.InSections)
 @click.argument("old", type=flags.PATH)
 @click.argument("new", type=flags.PATH)
-@flags.scored_sets
-@flags.columns
-@flags.download
-@flags.compute
+@flags.declared(CompareOptions)
 @flags.as_json
 def command(old: Path, new: Path, as_json: bool, **chosen: Any) -> None:
     """Test whether a new file is worse than an old one, on the same rows.

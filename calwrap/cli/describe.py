@@ -1,11 +1,12 @@
 """A manifest in words, for `export`, `wrap` and `inspect`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
 from calwrap.cli.output import print_alerts, print_json, print_pairs, print_table, printable
 from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text, number, percent, promise_texts
+from calwrap.inputs.summaries import input_summary
 from calwrap.schema.errors import listing
 from calwrap.schema.manifest import CostTable, Quantization, Rehearsal
 from calwrap.schema.results import ExportResult, ManifestJson, has_decision
@@ -16,31 +17,21 @@ CORRECTIONS = {
     "matrix": "matrix: one temperature was not enough",
     "per label": "each label has its own",
 }
-ROWS_PER_WEIGHT = 10
-FULL_MATRIX_CLASSES = 100  # beyond, the matrix is diagonal
 
 
 def print_written(result: ExportResult, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
-        print_manifest(result["model"], warned=True)
+        print_manifest(result["model"], warned=True, left_out=result["left_out"])
         click.echo(f"\nWrote {printable(result['path'])}")
 
 
-def print_manifest(manifest: ManifestJson, warned: bool = False) -> None:
+def print_manifest(manifest: ManifestJson, warned: bool = False, left_out: Sequence[str] = ()) -> None:
     print_alerts(manifest["calibration"].get("alerts", []), warned)
-    print_pairs(_settings(manifest))
-    data, figures = manifest["data"], manifest["calibration"]
-    words = data["name"], data["split"] * (data["split"] != "all"), f"under {data['shift']}" * (data["shift"] != "T0")
-    where, learned = " ".join(filter(None, words)), figures.get("reference_rows", data["rows"] - figures["n"])
-    remarks = "; ".join(filter(None, [where, f"the novelty gate learned from {learned:,} more" if learned else ""]))
-    how = (
-        ", thinned to the prior" * bool(manifest["prior"])
-        + ", cross-fitted" * figures.get("cross_fitted", False)
-        + ", before adapting" * bool(manifest["adaptation"])
-    )
-    click.echo(f"\nOn {figures['n']:,} calibration rows{remarks and f' ({printable(remarks)})'}{how}:")
+    print_pairs(_settings(manifest, left_out))
+    figures = manifest["calibration"]
+    click.echo(printable(f"\nOn {_calibration_rows(manifest)}:"))
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
     rows = [
         [name, *(number(figure) for figure in (stage["accuracy"], stage["ece"], stage["nll"], stage["aurc"]))]
@@ -56,12 +47,6 @@ def print_manifest(manifest: ManifestJson, warned: bool = False) -> None:
     if "decision_accuracy" in figures:
         cost = f", and its mean cost {figures['cost']:.4g}" if "cost" in figures else ""
         click.echo(f"The accuracy of `decision` is {figures['decision_accuracy']:.3f}{cost}.")
-    if (
-        not figures.get("cross_fitted")
-        and manifest["correction"] == "matrix"
-        and _rows_per_weight(manifest) < ROWS_PER_WEIGHT
-    ):
-        click.echo("A matrix fitted on so few rows flatters these figures. `calwrap evaluate` measures on other rows.")
     if manifest["rehearsal"]:
         _print_rehearsal(manifest["rehearsal"])
     if adaptation := manifest["adaptation"]:
@@ -69,6 +54,39 @@ def print_manifest(manifest: ManifestJson, warned: bool = False) -> None:
             f"\nOf the rows that it was adapted on, the file answers {percent(manifest['expected_coverage'])}, and "
             f"`decision` overrules `label` on {percent(adaptation['overruled'])}. Only labels can show its error."
         )
+
+
+def _calibration_rows(manifest: ManifestJson) -> str:
+    data, figures = manifest["data"], manifest["calibration"]
+    where = [data["name"] or "", "" if data["split"] == "all" else data["split"]]
+    if data["shift"] != "T0":
+        where.append(f"under {data['shift']}")
+    remarks = [" ".join(filter(None, where))]
+    if learned := figures.get("reference_rows", data["rows"] - figures["n"]):
+        remarks.append(f"the novelty gate learned from {learned:,} more")
+    text = f"{figures['n']:,} calibration rows"
+    if any(remarks):
+        text += f" ({'; '.join(filter(None, remarks))})"
+    if manifest["prior"]:
+        text += ", thinned to the prior"
+    text += ", cross-fitted" if figures.get("cross_fitted") else ", which it was fitted on"
+    return f"{text}, before adapting" if manifest["adaptation"] else text
+
+
+def _reading(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple[str, str]]:
+    reading = manifest["reading"]
+    labels = [f"from {listing(reading['label_columns'])}"] if reading["label_columns"] else []
+    numbers = reading["label_numbers"]
+    if numbers and list(map(str, numbers)) != manifest["classes"]:
+        labels.append(f"numbered {listing(numbers, 10)}")
+    if labels:
+        yield "True labels", ", ".join(labels)
+    if reading["id_column"]:
+        yield "Id", reading["id_column"]
+    if reading["decimal"] == ",":
+        yield "Numbers", "have a decimal comma"
+    if left_out:
+        yield "Left out", listing(left_out, 20)
 
 
 def _print_rehearsal(rehearsal: Rehearsal) -> None:
@@ -85,14 +103,7 @@ def _print_rehearsal(rehearsal: Rehearsal) -> None:
         click.echo("That is no clear gain, once clean images count too, so the file keeps the plain head.")
 
 
-def _rows_per_weight(manifest: ManifestJson) -> float:
-    """Of the matrix correction: the rows that fitted it, which are those that no promise kept aside."""
-    rows, classes, guarantee = manifest["data"]["rows"], len(manifest["classes"]), manifest["guarantee"]
-    fitted = rows - guarantee["tested_rows"] if guarantee else rows // 2 if manifest["set_coverage"] else rows
-    return fitted / (classes + (classes**2 if classes <= FULL_MATRIX_CLASSES else classes))
-
-
-def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
+def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple[str, str]]:
     source, input_spec = manifest["source"], manifest["input"]
     if source.get("plugins"):
         yield "Model", f"{source.get('arch')}, trained with {' + '.join(source['plugins'])}"
@@ -102,7 +113,8 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         "Labels" if manifest["multi_label"] else "Classes",
         f"{len(manifest['classes'])}: {listing(manifest['classes'], 10)}",
     )
-    yield "Input", _input(manifest) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
+    yield "Input", input_summary(manifest) + ("; run it one row at a time" if input_spec["row_by_row"] else "")
+    yield from _reading(manifest, left_out)
     if quantization := manifest["quantization"]:
         yield from _quantized(quantization, bool(manifest["guarantee"] or manifest["promises"]))
     if not manifest["multi_label"]:
@@ -130,7 +142,9 @@ def _settings(manifest: ManifestJson) -> Iterator[tuple[str, str]]:
         else "none on all answers",
     )
     gate = manifest["novelty_threshold"]
-    reads = [f"{manifest['taps']} taps"] * bool(manifest["taps"]) + ["each column's values"] * manifest["column_gate"]
+    reads = [f"{manifest['taps']} taps"] if manifest["taps"] else []
+    if manifest["column_gate"]:
+        reads.append("each column's values")
     yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({' and '.join(reads)})"
     if manifest["guarantee"]:
         yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"
@@ -158,33 +172,5 @@ def _costs(costs: CostTable, classes: list[str]) -> str:
         for said, cost in zip(classes, row, strict=True)
     )
     cost, true, said = max(cells, key=lambda cell: cell[0])
-    return (
-        f"the dearest is to decide {said} when the truth is {true}: {cost:g}"
-        + "; abstains where that is cheaper" * bool(costs["abstain"])
-    )
-
-
-def _input(manifest: ManifestJson) -> str:
-    input_spec, source, columns = manifest["input"], manifest["source"], manifest["data"]["columns"]
-    preprocessing = input_spec["preprocessing"]
-    if input_spec["most_tokens"]:
-        return f"text, of which the first {input_spec['most_tokens']:,} tokens are read; the tokenizer is in the file"
-    if columns:
-        return (
-            f"{len(columns):,} columns, by name: {listing(columns, 20)}" if columns[1:] else f"the column {columns[0]}"
-        )
-    if preprocessing is None:
-        return (
-            "the model's own inputs"
-            if input_spec["kind"] == "own"
-            else f"scores: float32, holding {source.get('scores')}"
-        )
-    (height, width), channels = preprocessing["size"], len(preprocessing["mean"])
-    if input_spec["kind"] == "tensor":
-        mean, std = (
-            ", ".join(f"{value:.4f}" for value in each) for each in (preprocessing["mean"], preprocessing["std"])
-        )
-        return f"input: float32 [N, {channels}, {height}, {width}], as (pixel / 255 − [{mean}]) / [{std}]"
-    return f"image: uint8 [N, H, W, {channels}] of any size, brought to {width}×{height} inside the file" + (
-        "" if input_spec["float_resize"] else "; wrap it again before it runs on a GPU without calwrap"
-    )
+    text = f"the dearest is to decide {said} when the truth is {true}: {cost:g}"
+    return f"{text}; abstains where that is cheaper" if costs["abstain"] else text

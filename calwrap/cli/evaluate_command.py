@@ -7,6 +7,7 @@ import click
 import calwrap
 from calwrap.cli import flags
 from calwrap.cli.output import print_alerts, print_json, print_table, printable
+from calwrap.evaluation.options import EvaluateOptions
 from calwrap.formatting.wording import (
     abstention_table,
     adaptation_text,
@@ -32,18 +33,9 @@ METRICS = {
 }
 
 
-@click.command("evaluate")
+@click.command("evaluate", cls=flags.InSections)
 @click.argument("model", type=flags.PATH)
-@flags.scored_sets
-@click.option("--by", metavar="COLUMN", help="Also give the figures for each value of this column.")
-@flags.columns
-@click.option("--bins", type=int, help="Groups of confidence, for ECE. [default: 15]")
-@click.option(
-    "--require", multiple=True, metavar='"T0.calibrated.ece<=0.05"', help="Exit with 3 unless this holds. Repeatable."
-)
-@click.option("--report", type=flags.PATH, metavar="FILE.html", help="Also write a report.")
-@flags.download
-@flags.compute
+@flags.declared(EvaluateOptions)
 @flags.as_json
 def command(model: Path, as_json: bool, **chosen: Any) -> None:
     """Score a calibrated file on clean, shifted and foreign data."""

@@ -3,22 +3,14 @@ from typing import Any
 import click
 
 import calwrap
+from calwrap.api.options import ExportOptions
 from calwrap.cli import flags
 from calwrap.cli.describe import print_written
 
 
-@click.command("export")
+@click.command("export", cls=flags.InSections)
 @click.argument("model")
-@click.option("--data", metavar="NAME|PATH", help="What to calibrate on. [default: the checkpoint's validation split]")
-@click.option(
-    "--input", type=click.Choice(["image", "tensor"]), help="tensor leaves preprocessing to you. [default: image]"
-)
-@flags.classes
-@flags.tokenizer
-@flags.calibration
-@click.option(
-    "--out", type=flags.PATH, help="The file to write. [default: the checkpoint's name ending in .onnx, or model.onnx]"
-)
+@flags.declared(ExportOptions)
 @flags.as_json
 def command(model: str, as_json: bool, **chosen: Any) -> None:
     """Turn a checkpoint, or a Hugging Face classifier, into a calibrated ONNX file.

@@ -1,4 +1,4 @@
-"""Options that several commands share. One that is left out is not passed on, so defaults live in the library."""
+"""Flags, made from the declared options. One that is left out is not passed on, so defaults live in the library."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,19 @@ from typing import Any
 
 import click
 
+from calwrap.schema.options import OUTPUT, SECTIONS, ComputeOptions, Option, Options, RowOptions, flag
+
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
+OTHERS = "Other options:"
+KINDS: dict[str, dict[str, Any]] = {
+    "text": {},
+    "int": {"type": int},
+    "float": {"type": float},
+    "path": {"type": PATH},
+    "switch": {"is_flag": True},
+    "repeatable": {"multiple": True},
+}
 
 
 def combined(*decorators: Decorator) -> Decorator:
@@ -23,96 +34,47 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value is not False and value != ()}
 
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
-download = click.option("--download", is_flag=True, help="Allow a named set's download of over 1 GB.")
-device = click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda"]), help="auto takes a GPU where there is one. [default: auto]"
+class Flag(click.Option):
+    def __init__(self, *arguments: Any, section: str = OTHERS, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.section = section
+
+
+class InSections(click.Command):
+    """Its --help groups the flags by the question that they answer."""
+
+    def sections(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+        found: dict[str, list[tuple[str, str]]] = {section: [] for section in (*SECTIONS, OTHERS)}
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
+                found[getattr(each, "section", OTHERS)].append(record)
+        return {section: records for section, records in found.items() if records}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for section, records in self.sections(ctx).items():
+            formatter.write_paragraph()
+            formatter.write(section + "\n")
+            with formatter.indentation():
+                formatter.write_dl(records)
+
+
+def declared(options: type[Options], *only: str) -> Decorator:
+    """The flags of these options. Those of a call's own class come before those that it inherits."""
+    own = vars(options).get("__annotations__", {})
+    chosen = {name: each for name, each in options.declared().items() if each.section and name in (only or [name])}
+    return combined(*(_flag(name, chosen[name]) for name in sorted(chosen, key=lambda name: name not in own)))
+
+
+def _flag(name: str, option: Option) -> Decorator:
+    details = {"type": click.Choice(option.choices)} if option.choices else KINDS[option.kind]
+    return click.option(
+        flag(name), cls=Flag, section=option.section, help=option.help, metavar=option.metavar, **details
+    )
+
+
+as_json = click.option(
+    "--json", "as_json", cls=Flag, section=OUTPUT, is_flag=True, help="Print one JSON document, and nothing else."
 )
-compute = combined(
-    device,
-    click.option("--batch-size", type=int, help="Rows at a time."),
-    click.option("--seed", type=int, help="Seeds everything that is random, except the splits. [default: 0]"),
-)
-classes = click.option(
-    "--classes",
-    metavar="A,B,…|FILE",
-    help="The model's classes, in its order. [default: its own, or the data's, sorted]",
-)
-tokenizer = click.option("--tokenizer", type=PATH, metavar="FILE|FOLDER", help="A text model's tokenizer.json.")
-columns = combined(
-    click.option(
-        "--label", metavar="COLUMN[,…]", help="The column of labels. Several mean multi-label. [default: label]"
-    ),
-    click.option("--id", metavar="COLUMN", help="Rows that share this column's value are one case."),
-)
-calibration = combined(
-    click.option(
-        "--temperature",
-        metavar="auto|grid|adaptive|NUMBER",
-        help="auto minimises NLL; adaptive also rises on unfamiliar inputs. [default: auto]",
-    ),
-    click.option(
-        "--correction",
-        metavar="auto|none|NAME[:KEY=VALUE,…]",
-        help="A calibrator from `calwrap plugins`. auto picks one where it beats one temperature. [default: auto]",
-    ),
-    click.option(
-        "--rehearse",
-        type=click.Choice(["auto", "off"]),
-        help="auto learns from damaged images how confidence should fall under shift. [default: auto]",
-    ),
-    click.option(
-        "--adapt",
-        metavar="NAME|PATH",
-        help="Recalibrate on unlabelled rows of a new domain. Assumes the calibration rows' class mix, or --prior.",
-    ),
-    click.option("--shift", metavar="T0|T1|T2|T3", help="Calibrate on shifted images, at a cost on clean ones."),
-    click.option("--coverage", type=float, help="The share of inputs to answer. [default: 0.9]"),
-    click.option(
-        "--max-error",
-        multiple=True,
-        metavar="α|CLASS=α,…",
-        help="Instead of --coverage: certify this error among the answers, or among those that name a class.",
-    ),
-    click.option(
-        "--max-miss",
-        multiple=True,
-        metavar="α|CLASS=α,…",
-        help="Certify that at most this share of a class gets a wrong answer.",
-    ),
-    click.option(
-        "--delta", type=float, help="The chance that any --max-error or --max-miss is broken. [default: 0.05]"
-    ),
-    click.option(
-        "--novelty-rate", type=float, help="The share of familiar inputs refused as novel; 0 is off. [default: 0.02]"
-    ),
-    click.option("--set-coverage", type=float, help="Add prediction sets that hold the true class this often."),
-    click.option("--per-class", is_flag=True, help="Make --set-coverage hold for each class."),
-    click.option(
-        "--costs",
-        type=PATH,
-        metavar="FILE.csv",
-        help="A row for each true class; a column for each decision, and perhaps abstain.",
-    ),
-    click.option("--prior", multiple=True, metavar="CLASS=SHARE,…", help="The class mix in production."),
-    click.option("--prior-from", metavar="NAME|PATH", help="Estimate that mix from unlabelled rows."),
-    click.option(
-        "--quantize", type=click.Choice(["int8"]), help="Quantise the model for a CPU, and calibrate what will run."
-    ),
-    columns,
-    download,
-    compute,
-)
-scored_sets = combined(
-    click.option(
-        "--data", metavar="NAME|PATH", help="Labelled rows. [default: the named set that the file was calibrated on]"
-    ),
-    click.option("--split", help="Score this split, even if it was fitted on. [default: test]"),
-    click.option(
-        "--shift", multiple=True, metavar="T0,T1,…", help="Shift levels, from clean (T0) to severe (T3). [default: T0]"
-    ),
-    click.option(
-        "--ood", multiple=True, metavar="mnist,gaussian,PATH", help="Foreign sets, on which the file should abstain."
-    ),
-)
+download = declared(RowOptions, "download")
+compute = declared(ComputeOptions)
 FAILED_CHECK = 3  # the exit status, where the command worked and its verdict is no

@@ -32,17 +32,16 @@ def command(
     **chosen: Any,
 ) -> None:
     """Classify images, the images in folders, or the rows of a CSV, Parquet, JSON lines, .npz or .h5 file."""
-    from calwrap.data.readers.table_formats import is_table_file
+    from calwrap.data.tables.formats import is_table_file
     from calwrap.runtime.answer_tables import answer_tables, written_as_csv
     from calwrap.runtime.predictor import model_of
-    from calwrap.runtime.streaming import takes_tables
     from calwrap.system.outputs import ANSWERS, writable_file
 
     if csv_file:
         writable_file(csv_file, ANSWERS, model, *paths)
     predictor = calwrap.Predictor(model, **flags.given(chosen))
     loaded = model_of(predictor)
-    if not (takes_tables(loaded) and all(map(is_table_file, paths))):
+    if not (loaded.modality.reads_tables and all(map(is_table_file, paths))):
         if id_column:
             raise CalwrapError("--id names a column, so it needs tables, and a file that takes them.")
         return _predict_files(predictor, paths, csv_file, probabilities, as_json)
@@ -76,7 +75,7 @@ def _predict_files(
 
     records = predict_files(predictor, paths, probabilities)
     if csv_file:
-        columns = csv_columns(predictor.manifest) + [f"p_{name}" for name in predictor.classes] * probabilities
+        columns = csv_columns(predictor.manifest) + [f"p_{name}" for name in predictor.classes if probabilities]
         flat = ({**each, **{f"p_{name}": p for name, p in each.get("probabilities", {}).items()}} for each in records)
         write_atomically(csv_file, csv_text(columns, flat).encode("utf-8", "backslashreplace"))
     if as_json:

@@ -1,28 +1,24 @@
-"""Class names: reading a list of them, and matching a data set's to a model's."""
+"""Class names: reading a list of them, and finding one among a model's."""
 
-import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from calwrap.data.readers.csv_files import read_text
 from calwrap.data.readers.folders import class_name
-from calwrap.data.rows import Dataset, Rows
-from calwrap.data.sources import ArraySource
+from calwrap.data.rows import Dataset
+from calwrap.data.tables.text_files import read_text
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.system.files import PathLike
 from calwrap.system.notices import note, warn
 
-Classes = PathLike | Iterable[object] | None
 
-
-def read_classes(given: Any) -> tuple[str, ...]:
+def read_classes(given: Any) -> tuple[str, ...] | None:
     """From a list, names with commas between them, or a file with a name on each line."""
+    if given is None:
+        return None
     if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
         given = read_text(Path(given)).splitlines()
     elif isinstance(given, str):
@@ -71,59 +67,8 @@ def _numbering(labels: np.ndarray, count: int) -> list[int] | None:
     return values if len(values) == count and values in ([-1, 1], [-1, 0, 1]) else None
 
 
-def matched(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
-    """The rows, labelled by position in a model's classes."""
-    if rows.multi_label:
-        return _matched_labels(dataset, rows, known)
-    values, inverse = np.unique(rows.labels, return_inverse=True)
-    if dataset.classes is None and not set(map(str, values)) <= set(known):  # bare numbers are positions
-        if numbering := _numbering(rows.labels, len(known)):
-            return replace(rows, labels=np.searchsorted(numbering, rows.labels))
-        if (beyond := (rows.labels < 0) | (rows.labels >= len(known))).any():
-            raise CalwrapError(
-                f"{dataset.title}, {rows.source.name(rows.index[beyond.argmax()])}: the label is "
-                f"{rows.labels[beyond.argmax()]}, but the model's {len(known)} classes run from 0 to {len(known) - 1}. "
-                "If they have other numbers, list those with --classes."
-            )
-        return rows
-    names = [str(value) if dataset.classes is None else dataset.classes[value] for value in values]
-    if dataset.classes == tuple(known):
-        return rows
-    rows = replace(rows, labels=np.array(_positions(dataset, names, known))[inverse])
-    return in_class_order(dataset, rows, known) if dataset.names_columns else rows
-
-
-def _matched_labels(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
-    if rows.labels.shape[1] != len(known):
-        raise CalwrapError(
-            f"{dataset.title} has {rows.labels.shape[1]} labels, and the model {len(known)}: {listing(known)}."
-        )
-    if dataset.classes is None or dataset.classes == tuple(known):
-        return rows
-    rows = replace(rows, labels=rows.labels[:, np.argsort(positions_of(dataset.classes, known, dataset.title))])
-    return in_class_order(dataset, rows, known) if dataset.names_columns else rows
-
-
-def in_class_order(dataset: Dataset, rows: Rows, known: Sequence[str]) -> Rows:
-    """Rows of scores whose columns are the data set's classes, with those in a model's order."""
-    if dataset.classes is None or dataset.classes == tuple(known):
-        return rows
-    name, order = str(rows.source.score_column()), np.argsort(_positions(dataset, dataset.classes, known))
-    if math.prod(rows.source.columns[name].shape[1:]) == 1 < len(order):
-        if order.tolist() == [0, 1]:
-            return rows
-        raise CalwrapError(f'{dataset.title} has the score of "{dataset.classes[1]}", and "{known[1]}" is expected.')
-    if len(order) != len(known):
-        raise CalwrapError(f"{dataset.title} has scores for {len(order)} of the model's {len(known)} classes.")
-    return replace(rows, source=ArraySource({name: np.asarray(rows.source.columns[name])[:, order]}))
-
-
 def position_of(name: str, known: Sequence[str], where: str) -> int:
     return positions_of([name], known, where)[0]
-
-
-def _positions(dataset: Dataset, names: Sequence[str], known: Sequence[str]) -> list[int]:
-    return positions_of(names, known, dataset.title, " Remove or rename it, or pass it as --ood.")
 
 
 def positions_of(names: Sequence[str], known: Sequence[str], where: str, advice: str = "") -> list[int]:
@@ -134,14 +79,8 @@ def positions_of(names: Sequence[str], known: Sequence[str], where: str, advice:
     for name in names:
         keys = name, name.casefold(), name.casefold()
         found = [table[key] for key, (counts, table) in zip(keys, tables, strict=True) if counts[key] == 1]
-        # Folders called 0, 1, 2 stand for positions, unless the model's own class names are numbers.
-        if (
-            not found
-            and name.isdecimal()
-            and len(name) < 10
-            and int(name) < len(known)
-            and not any(map(str.isdecimal, known))
-        ):
+        # The numbers 0, 1, 2 stand for positions, unless the model's own class names are numbers.
+        if not found and name in map(str, range(len(known))) and not any(map(str.isdecimal, known)):
             found = [int(name)]
         if not found and name in known:
             raise CalwrapError(f'The model has two classes called "{name}". Tell them apart with --classes.')

@@ -1,23 +1,75 @@
 """The columns of a table, or the arrays of a file, that are not a model's inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
 
-from calwrap.data.intake import Intake
+from calwrap.data.tables.header import Header
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.options import Names
+from calwrap.schema.reading import Reading
+
+LABEL_WORDS = ("label", "labels", "class", "target", "y", "ytrue", "truelabel")
+
+
+def column_names(given: Names) -> tuple[str, ...]:
+    """From a list, or names with commas between them."""
+    names = given.split(",") if isinstance(given, str) else given or ()
+    return tuple(filter(None, (str(name).strip() for name in names)))
 
 
 @dataclass(frozen=True)
 class Roles:
-    label: tuple[str, ...] = ()  # none leaves it to the usual names. Several mean multi-label
-    id: str | None = None  # rows that share it are one case
+    """What the user said. Where they said nothing, the file's record speaks, and then the usual names."""
+
+    label: tuple[str, ...] = ()  # several mean multi-label
+    id: str | None = None  # rows that share it are one case. "" says that there is none, whatever the record says
     by: str | None = None  # the groups to report on
-    scores: bool | None = field(default=None, compare=False)  # whether the other columns are class scores, if known
-    intake: Intake | None = field(default=None, compare=False)  # they are a model's inputs
+    text: tuple[str, ...] = ()  # the column of text, or the two of a pair
+    labelled: Literal["all", "some", "none"] = "all"  # which of the rows have labels that are wanted
+    settling: bool = False  # a file is being made from these rows, and it will record how they were read
+
+    def header_hints(self, record: Reading) -> list[Collection[str]]:
+        labels: list[Collection[str]] = [(name,) for name in self.label or record.label_columns]
+        if not self.label:
+            labels[:1] = [(*record.label_columns[:1], *LABEL_WORDS)]
+        others = self.id or record.id_column, self.by, *self.text
+        return [*labels, *((name,) for name in others if name)]
+
+
+@dataclass(frozen=True)
+class RoleColumns:
+    """Positions under a header."""
+
+    labels: list[int]
+    id: int | None
+    by: int | None
+    split: int | None
 
     @classmethod
-    def of(cls, label: str | Sequence[str] | None, id: str | None, by: str | None = None) -> "Roles":
-        names = label.split(",") if isinstance(label, str) else label or ()
-        return cls(tuple(filter(None, (str(name).strip() for name in names))), id, by)
+    def find(cls, header: Header, roles: Roles, record: Reading, inputs: Collection[str]) -> "RoleColumns":
+        """`inputs` are the words of the model's own columns, which a usual name never claims."""
+        if roles.label and roles.labelled != "none":
+            labels = header.required(roles.label, " for --label")
+        else:
+            usual = header.first_of(word for word in LABEL_WORDS if word not in inputs)
+            labels = header.all_of(roles.label or record.label_columns) or ([] if usual is None else [usual])
+        if roles.id and roles.labelled != "none":
+            id_column: int | None = header.required([roles.id], " for --id")[0]
+        else:
+            id_column = header.find((record.id_column or "") if roles.id is None else roles.id)
+        by = header.required([roles.by], " for --by")[0] if roles.by else None
+        return cls(labels, id_column, by, None if "split" in inputs else header.find("split"))
 
+    @property
+    def besides_labels(self) -> tuple[int | None, int | None, int | None]:
+        return self.id, self.by, self.split
 
-NO_ROLES = Roles()
+    @property
+    def positions(self) -> list[int]:
+        """The labels come first."""
+        return [at for at in (*self.labels, *self.besides_labels) if at is not None]
+
+    def check_labels(self, header: Header) -> None:
+        if not self.labels:
+            raise CalwrapError(f'{header.title} has no "label" column, only {header}. Name it with --label.')

@@ -1,6 +1,7 @@
 """A selection of rows, and a data set as its named splits."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from calwrap.data.images import Shape
 from calwrap.data.sources import Source
 from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.reading import Reading
 
 WHOLE = "all"  # the only split of data that came with none
 MAX_CLASSES = 100_000
@@ -82,6 +84,8 @@ class Dataset:
     classes: tuple[str, ...] | None  # None where labels are bare numbers
     name: str | None = None  # set for a named set only: unlike a path, it may go into an exported file
     names_columns: bool = False  # the rows are scores, and `classes` are the names of their columns
+    reading: Reading | None = None  # how the rows were read
+    left_out: tuple[str, ...] = ()  # the columns of a table that have no use
 
     def split(self, name: str) -> Rows:
         if name not in self.splits:
@@ -106,6 +110,8 @@ class Dataset:
 
 
 def class_order(names: set[str]) -> tuple[str, ...]:
-    """Numbers in numeric order; anything else as torchvision and Keras sort class folders."""
-    numeric = all(name.isdecimal() and len(name) < 20 for name in names)
-    return tuple(sorted(names, key=lambda name: (int(name) if numeric else 0, name)))
+    """Numbers, and transformers' LABEL_0, LABEL_1…, in numeric order. Else as torchvision sorts class folders."""
+    numbers = {name: re.fullmatch(r"(?:LABEL_)?(\d{1,19})", name) for name in names}
+    if not all(numbers.values()):
+        return tuple(sorted(names))
+    return tuple(sorted(names, key=lambda name: (int(name.removeprefix("LABEL_")), name)))

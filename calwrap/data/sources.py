@@ -140,7 +140,12 @@ class ArraySource(Source):
 
 
 def _content(row: Any) -> bytes:
-    return str(row).encode() if isinstance(row, str) or row.dtype.kind in "OU" else row.tobytes()
+    if isinstance(row, str):
+        return row.encode(errors="replace")
+    if row.dtype.kind not in "OU":
+        return row.tobytes()
+    # Stored hashes are of a row as NumPy prints it by default, whatever a program has set since.
+    return np.array2string(row, 75, threshold=1000, edgeitems=3, formatter={}, legacy=False).encode()
 
 
 def blocks(column: Any, index: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,19 +1,21 @@
 """`calwrap evaluate`: the file's own head, run over its backbone's cached scores."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from calwrap.data.foreign import GAUSSIAN, foreign_rows, gaussian_noise
 from calwrap.data.readers.wilds_sets import official_metric
-from calwrap.data.roles import NO_ROLES, Roles
+from calwrap.data.roles import Roles, column_names
 from calwrap.data.rows import Rows
-from calwrap.data.shifts import CLEAN, LEVELS, shift_level
-from calwrap.evaluation.scored_rows import roles_for, select
+from calwrap.evaluation.options import ScoringOptions, Sets
+from calwrap.evaluation.scored_rows import select
 from calwrap.graph.model_file import CalibratedFile
+from calwrap.inputs.images.foreign import GAUSSIAN, foreign_rows, gaussian_noise
+from calwrap.inputs.images.shifts import CLEAN, LEVELS, shift_level
+from calwrap.inputs.modality import Modality
 from calwrap.metrics.binned import DEFAULT_BINS, MAX_BINS
 from calwrap.metrics.ranking import auroc
 from calwrap.metrics.row_scores import mean
@@ -25,7 +27,6 @@ from calwrap.scoring.outcomes import Outcomes, run_head
 from calwrap.system.files import PathLike
 from calwrap.system.notices import warn
 
-Names = PathLike | Sequence[PathLike] | None
 SHIFTED = "shifted"  # the official test set of a WILDS set
 
 
@@ -105,28 +106,16 @@ def _unlabelled_figures(outcomes: Outcomes) -> Mapping[str, object]:
 
 
 def run_evaluation(
-    model: PathLike,
-    *,
-    data: Any = None,
-    split: str | None = None,
-    shift: Names = None,
-    ood: Names = None,
-    bins: int = DEFAULT_BINS,
-    by: str | None = None,
-    label: str | Sequence[str] | None = None,
-    id: str | None = None,
-    device: str = "auto",
-    batch_size: int | None = None,
-    seed: int = 0,
-    download: bool = False,
+    model: PathLike, options: ScoringOptions, bins: int = DEFAULT_BINS, by: str | None = None
 ) -> Evaluation:
-    levels = list(dict.fromkeys(shift_level(level) for level in _listed(shift))) or [CLEAN]
+    levels = list(dict.fromkeys(shift_level(level) for level in _listed(options.shift))) or [CLEAN]
     check_count("--bins", bins, 1, MAX_BINS)
-    check_count("--seed", seed, 0)
+    seed = options.seed
     file = CalibratedFile.read(model)
-    backbone = Backbone(file.backbone, file.manifest.input, device, batch_size)
-    chosen = select(file, data, split, Roles.of(label, id, by), download)
-    foreign = {name: _foreign(name, file, seed, download) for name in _listed(ood)}
+    backbone = Backbone.of_file(file, options.device, options.batch_size)
+    roles = Roles(column_names(options.label), options.id, by)
+    chosen = select(file, backbone.modality, options.data, options.split, roles, options.download)
+    foreign = {name: _foreign(name, file, backbone.modality, options) for name in _listed(options.ood)}
 
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
         scores = backbone.scores(rows, level, seed, f"Scoring {name}")
@@ -140,21 +129,21 @@ def run_evaluation(
     return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed, by)
 
 
-def _listed(names: Names) -> list[str]:
+def _listed(names: Sets) -> list[str]:
     """Commas separate names, except in a path that exists."""
     given = [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names or [])]
     parts = ([each] if os.path.exists(each) else each.split(",") for each in given)  # noqa: PTH110
     return [name.strip() for part in parts for name in part if name.strip()]
 
 
-def _foreign(name: str, file: CalibratedFile, seed: int, download: bool) -> Rows:
+def _foreign(name: str, file: CalibratedFile, modality: Modality, options: ScoringOptions) -> Rows:
     record, preprocessing = file.manifest.data, file.manifest.input.preprocessing
     if name in (*LEVELS, SHIFTED):
         raise CalwrapError(f"{name} is a shift level, so it belongs in --shift. For a folder, write ./{name}.")
     if name.lower() == GAUSSIAN:
         if not (preprocessing and record.pixel_mean and record.pixel_std):
             raise CalwrapError("--ood gaussian makes images, and this file does not take images.")
-        return gaussian_noise(preprocessing.size, record.pixel_mean, record.pixel_std, seed)
+        return gaussian_noise(preprocessing.size, record.pixel_mean, record.pixel_std, options.seed)
     if record.name and (name.lower() == record.name or {name.lower(), record.name} == {"mnist", "digits"}):
         warn(f"{name} shows this model's own classes, so it is not foreign. For a model of digits, use fashion-mnist.")
-    return foreign_rows(name, download, roles_for(file, name, NO_ROLES))
+    return foreign_rows(name, options.download, modality)

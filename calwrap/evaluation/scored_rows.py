@@ -1,18 +1,16 @@
 """Which rows `evaluate` scores. Rows that were fitted on are never scored unasked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from calwrap.data import provenance
-from calwrap.data.classes import matched
-from calwrap.data.intake import Intake
-from calwrap.data.loading import as_remembered, load
+from calwrap.data.matching import matched
+from calwrap.data.reading import read
 from calwrap.data.roles import Roles
 from calwrap.data.rows import WHOLE, Rows
-from calwrap.data.scores import check_scores
 from calwrap.data.splits import as_trained, with_splits
-from calwrap.graph.builder import ports_of
 from calwrap.graph.model_file import CalibratedFile
+from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import check_label_kind
 from calwrap.system.notices import warn
@@ -28,19 +26,15 @@ class Selection:
     shifted: Rows | None  # a test set that is shifted as it comes
 
 
-def roles_for(file: CalibratedFile, data: Any, roles: Roles) -> Roles:
-    """What each column of this data is to the file."""
-    intake = Intake.of_file(ports_of(file.backbone.graph), file.metadata, file.manifest)
-    remembered = as_remembered(roles, file.manifest.data, data)
-    return replace(remembered, scores=file.manifest.input.kind == "scores", intake=intake)
-
-
-def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, download: bool) -> Selection:
+def select(
+    file: CalibratedFile, modality: Modality, data: Any, split: str | None, roles: Roles, download: bool
+) -> Selection:
     manifest, record = file.manifest, file.manifest.data
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
-    roles = roles_for(file, data, roles)
-    dataset = load(record.name if data is None else data, download, roles)
+    dataset = read(record.name if data is None else data, roles, modality, download)
+    if manifest.reading.id_column and roles.id is None and dataset.any_rows().ids is None:
+        warn(f'{dataset.title} has no column "{manifest.reading.id_column}", so each row counts as a case of its own.')
     check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
     test_is_cut = "train" in dataset.splits and "test" not in dataset.splits
     if split is None:
@@ -49,11 +43,10 @@ def select(file: CalibratedFile, data: Any, split: str | None, roles: Roles, dow
         dataset = with_splits(dataset, record.val_share)
     name = split or (next(iter(dataset.splits)) if len(dataset.splits) == 1 else "test")
     shifted = None
+    numbering = manifest.reading.label_numbers
     if not split and (unshifted := [each for each in ("id_test", "id_val") if each in dataset.splits]):
-        name, shifted = unshifted[0], matched(dataset, dataset.split("test"), manifest.classes)
-    rows = matched(dataset, dataset.split(name), manifest.classes)
-    if manifest.input.kind == "scores":
-        check_scores(dataset.title, rows, manifest.source.get("scores"))
+        name, shifted = unshifted[0], matched(dataset, dataset.split("test"), manifest.classes, numbering)
+    rows = matched(dataset, dataset.split(name), manifest.classes, numbering)
     if roles.by and rows.groups is not None and (count := len(set(rows.groups))) > MOST_GROUPS:
         raise CalwrapError(
             f'--by "{roles.by}" has {count:,} values, over the limit of {MOST_GROUPS}. Choose a coarser column.'

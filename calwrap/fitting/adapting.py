@@ -9,7 +9,7 @@ import onnx
 from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.threshold import for_coverage
 from calwrap.calibration.transport import ROWS_FOR_A_CLASS, Rebalancing, class_bias, self_trained
-from calwrap.fitting.baseline import Baseline, Typical
+from calwrap.fitting.baseline import Baseline, ClassMedians
 from calwrap.fitting.evidence import ScoredRows
 from calwrap.fitting.fit_head import gather_evidence
 from calwrap.fitting.fit_novelty import fit_column_gate, fit_novelty
@@ -47,8 +47,8 @@ def adapted(
     manifest, baseline, scores = earlier.manifest, earlier.baseline, rows.scores
     assert baseline
     mix, classes = np.array(manifest.data.class_mix), len(manifest.classes)
-    if options.prior:
-        mix = options.prior.as_mix(manifest.classes, mix)
+    if options.class_shares:
+        mix = options.class_shares.as_mix(manifest.classes, mix)
     elif not mix.all():
         raise CalwrapError(
             "--adapt takes the class mix to be that of the calibration rows, and those have no "
@@ -61,7 +61,7 @@ def adapted(
             "The --adapt rows look like the calibration rows. If their classes are only in another mix, adapting "
             "makes the file worse: it forces the assumed mix on them. Use --prior-from for that."
         )
-    mix_rows = math.inf if options.prior else manifest.data.rows
+    mix_rows = math.inf if options.class_shares else manifest.data.rows
     scaling = Scaling(baseline.score_map, _rebalancing(baseline.score_map, rows, mix, mix_rows, shifted))
     decision = Decision(overrules=True, costs=goals.costs)
     widths = tuple(tap.shape[1] for tap in scores.taps)
@@ -104,7 +104,7 @@ def adapted(
         adaptation=adaptation,
     )
     expectation = expectation_of(graph, rows, evidence.partition.fit, manifest, options)
-    baseline = replace(baseline, typical=Typical.of(outcomes, classes))
+    baseline = replace(baseline, typical=ClassMedians.of(outcomes, classes))
     return Calibration(manifest, graph, baseline, earlier.fitted_rows, expectation)
 
 

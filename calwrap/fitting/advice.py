@@ -6,7 +6,7 @@ from calwrap.calibration.threshold import clopper_pearson
 from calwrap.fitting.fit_head import FittedHead
 from calwrap.fitting.fit_scaling import FEW_OF_TWO, scarce_classes
 from calwrap.fitting.goals import Goals
-from calwrap.fitting.options import CalibrationOptions
+from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import listing
 from calwrap.schema.manifest import Manifest
 from calwrap.scoring.outcomes import Outcomes
@@ -17,31 +17,12 @@ FEW_ROWS = 100
 NEAR_CHANCE = 0.15  # of the way from chance to perfect
 
 
-def warn_of_lost_options(earlier: Manifest, options: CalibrationOptions) -> None:
-    promised = {each["kind"] for each in earlier.promises}
-    lost = {
-        f"--max-error {earlier.guarantee['max_error']}" if earlier.guarantee else "--max-error": (
-            (earlier.guarantee or "max_error" in promised) and not options.max_error
-        ),
-        "--max-miss": "max_miss" in promised and not options.max_miss,
-        f"--set-coverage {earlier.set_coverage}": earlier.set_coverage and not options.set_coverage,
-        "--per-class": any(each["kind"] == "set_coverage" and each["class"] for each in earlier.promises)
-        and not options.per_class,
-        "--temperature adaptive": earlier.calibration["method"] == "adaptive" != options.temperature,
-        "--adapt": earlier.adaptation and not options.adapts,
-        "--costs": earlier.costs and options.costs is None,
-        "--prior": earlier.prior and not (options.prior or options.changes_mix),
-    }
-    if flags := " ".join(flag for flag, is_lost in lost.items() if is_lost):
-        warn(f"The earlier file was made with {flags}, and this one is not. --same keeps all but --adapt.")
-
-
-def advise(manifest: Manifest, fitted: FittedHead, goals: Goals) -> None:
+def advise(manifest: Manifest, fitted: FittedHead, goals: Goals, modality: Modality) -> None:
     figures, outcomes = manifest.calibration, fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
     rows, coverage = len(outcomes.labels), manifest.expected_coverage
     for alert in figures.get("alerts", []):
         warn(alert)
-    _check_accuracy(outcomes, len(goals.classes))
+    _check_accuracy(outcomes, modality)
     if rows < FEW_ROWS:
         warn(f"{rows} calibration rows give only a rough temperature and threshold. Aim for 1,000 or more.")
     if (left := figures["calibrated"]["ece"]) > WORRYING_ECE:
@@ -56,14 +37,14 @@ def advise(manifest: Manifest, fitted: FittedHead, goals: Goals) -> None:
         _check_neglected(outcomes, goals)
 
 
-def _check_accuracy(outcomes: Outcomes, classes: int) -> None:
+def _check_accuracy(outcomes: Outcomes, modality: Modality) -> None:
     by_label = outcomes.labels.ndim == 2
     accuracy = (outcomes.decision == outcomes.labels).mean() if by_label else outcomes.raw.correct.mean()
-    chance = 1 / (2 if by_label else classes)
+    chance = 1 / (2 if by_label else len(modality.classes))
     if accuracy < chance + NEAR_CHANCE * (1 - chance):
         warn(
-            f"Accuracy is {accuracy:.1%}, near or below chance. Check the class order (--classes), the normalisation "
-            "(--mean, --std) and the channel order (images are fed as RGB), or train for longer."
+            f"Accuracy is {accuracy:.1%}, near or below chance. Check the class order (--classes), and "
+            f"{modality.poor_accuracy_advice}, or train for longer."
         )
 
 

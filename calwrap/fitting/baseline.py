@@ -16,7 +16,7 @@ UNSHIFTED_GAP = 0.06  # a change of mix alone moves the share above the median b
 
 
 @dataclass(frozen=True)
-class Typical:
+class ClassMedians:
     """The median novelty, or confidence where there is none, of the rows that are decided as each class.
 
     A change of class mix leaves these as they are, and a change in the inputs does not.
@@ -28,7 +28,7 @@ class Typical:
     rows: int
 
     @classmethod
-    def of(cls, outcomes: Outcomes, classes: int) -> "Typical":
+    def of(cls, outcomes: Outcomes, classes: int) -> "ClassMedians":
         of_novelty = bool(outcomes.novelty.any())
         values = outcomes.novelty if of_novelty else outcomes.calibrated.confidence
         groups = (values[outcomes.decision == k] for k in range(classes))
@@ -50,7 +50,7 @@ def _share_above(values: np.ndarray, medians: list[float], outcomes: Outcomes) -
 @dataclass(frozen=True)
 class Baseline:
     score_map: ScoreMap
-    typical: Typical
+    typical: ClassMedians
 
     def to_text(self) -> str:
         fitted = self.score_map
@@ -81,4 +81,4 @@ class _Stored:
     correction: str | None
     steps: list[tuple[str, dict[str, object]]]  # each one's kind, and its fields
     corrected: tuple[int, ...] | None
-    typical: Typical
+    typical: ClassMedians

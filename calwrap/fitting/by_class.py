@@ -11,8 +11,6 @@ from calwrap.data.classes import position_of
 from calwrap.data.readers.folders import class_name
 from calwrap.schema.errors import CalwrapError
 
-Fractions = float | str | Mapping[str, float] | Mapping[int, float] | Sequence[str] | None
-
 
 @dataclass(frozen=True)
 class ByClass:

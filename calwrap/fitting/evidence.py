@@ -7,9 +7,9 @@ import numpy as np
 
 from calwrap.calibration.logits import Logits
 from calwrap.data.sources import blocks
-from calwrap.data.views import Views
 from calwrap.fitting.partition import Partition
 from calwrap.graph.head.stages import Head
+from calwrap.inputs.images.views import Views
 from calwrap.scoring.backbone import Scores
 from calwrap.scoring.outcomes import Outcomes, run_head, run_heads
 

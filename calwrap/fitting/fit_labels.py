@@ -22,29 +22,13 @@ from calwrap.graph.head.multi_label import LOG_ODDS_RANGE, LabelDecisions
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.plugin.steps import Curves
-from calwrap.schema.errors import CalwrapError, CalwrapWarning
+from calwrap.schema.errors import CalwrapWarning
 from calwrap.schema.manifest import Promise
 from calwrap.scoring.outcomes import Outcomes
 
 KNOTS, FAR = 48, 1e4
 MOST_CELLS = 2**24
 PRIOR_ROWS = 2.0  # how firmly the row's confidence starts out as the product
-
-
-def check_multi_label(options: CalibrationOptions) -> None:
-    asked = {
-        "--set-coverage": options.set_coverage,
-        "--costs": options.costs is not None,
-        "--prior": options.prior,
-        "--prior-from": options.prior_from is not None,
-        "--adapt": options.adapts,
-        "--temperature adaptive": options.temperature == "adaptive",
-        "--max-error CLASS=α": options.max_error and options.max_error.named,
-    }
-    if refused := [flag for flag, given in asked.items() if given]:
-        raise CalwrapError(
-            f"{refused[0]} is for a model that picks one class, and these rows have several labels each."
-        )
 
 
 def fit_multi_label_head(evidence: Evidence, goals: Goals, options: CalibrationOptions) -> FittedHead:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calwrap.calibration.class_mix import estimate_mix
-from calwrap.fitting.baseline import Typical
+from calwrap.fitting.baseline import ClassMedians
 from calwrap.fitting.evidence import Evidence, ScoredRows
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.graph.head.prior import Prior
@@ -28,8 +28,8 @@ def fit_prior(head: Head, evidence: Evidence, classes: Sequence[str], options: C
             f"{listing(np.array(classes)[counts == 0])}. Calibrate on more rows of every class."
         )
     mix = counts / counts.sum()
-    if options.prior:
-        new = options.prior.as_mix(classes, mix)
+    if options.class_shares:
+        new = options.class_shares.as_mix(classes, mix)
     else:
         assert evidence.unlabelled
         new = _estimated(head, evidence, evidence.unlabelled, mix)
@@ -44,7 +44,7 @@ def _estimated(head: Head, evidence: Evidence, rows: ScoredRows, mix: np.ndarray
         raise CalwrapError(
             f"--prior-from needs {LEAST_ROWS} rows that the model can score, and has {len(probabilities)}."
         )
-    typical = Typical.of(evidence.outcomes(head)[evidence.partition.fit], len(mix))
+    typical = ClassMedians.of(evidence.outcomes(head)[evidence.partition.fit], len(mix))
     if typical.of_novelty and typical.differs_from(run_head(graph, rows.scores, rows.labels)):
         warn(
             "The --prior-from rows look unlike the calibration rows. The estimate assumes that each class looks as "

@@ -27,14 +27,16 @@ class Goals:
     @classmethod
     def of(cls, options: CalibrationOptions, classes: Sequence[str]) -> "Goals":
         max_error, errors, misses = None, {}, {}
-        if options.max_error:
+        if options.error_limits:
             # Each named class keeps to the plain level too, so that all answers together do.
-            plain, named = options.max_error.plain, options.max_error.by_position(classes)
+            plain, named = options.error_limits.plain, options.error_limits.by_position(classes)
             errors = {k: min(level, plain or 1) for k, level in named.items()}
             max_error = plain if len(errors) < len(classes) else None
-        if options.max_miss:
-            everyone = dict.fromkeys(range(len(classes)), options.max_miss.plain) if options.max_miss.plain else {}
-            misses = everyone | options.max_miss.by_position(classes)
+        if options.miss_limits:
+            everyone = (
+                dict.fromkeys(range(len(classes)), options.miss_limits.plain) if options.miss_limits.plain else {}
+            )
+            misses = everyone | options.miss_limits.by_position(classes)
         costs = None if options.costs is None else Costs(*read_costs(options.costs, classes))
         decided_otherwise = options.certifies or (costs and costs.abstain is not None)
         return cls(

@@ -1,139 +1,273 @@
-"""The calibration options that `export` and `wrap` share."""
+"""The calibration options that `export` and `wrap` share. `--help` reads them, so this file imports little."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
-from calwrap.calibration.temperature import HIGHEST, LOWEST
-from calwrap.data.roles import Roles
-from calwrap.data.shifts import CLEAN, shift_level
-from calwrap.fitting.by_class import ByClass
 from calwrap.plugin.contract import Calibrator
-from calwrap.plugin.specs import choose_calibrator
-from calwrap.runtime.sessions import check_device
-from calwrap.schema.errors import CalwrapError, check_choice, check_count
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.options import (
+    ANSWERS,
+    CONFIDENCE,
+    DECISIONS,
+    RUNNING,
+    Fractions,
+    PathLike,
+    RowOptions,
+    flag,
+    option,
+    share,
+)
+
+if TYPE_CHECKING:
+    from calwrap.fitting.by_class import ByClass
 
 METHODS = ("auto", "grid", "adaptive")
 DEFAULT_COVERAGE, DEFAULT_NOVELTY_RATE = 0.9, 0.02
-SHARES = {"coverage": 1, "delta": None, "novelty_rate": 0, "set_coverage": None}  # and the end that each may reach
+PROMISES = ("max_error", "max_miss", "set_coverage")
+NO_LABELS = "the new rows have no labels to certify it on"
 
 
-@dataclass(frozen=True)
-class CalibrationOptions:
-    temperature: str | float = "auto"
-    correction: str | Calibrator = "auto"  # auto, none, or a plugin
-    rehearse: str = "auto"
-    adapt: object = None  # unlabelled rows
-    shift: str = CLEAN
-    coverage: float | None = None
-    max_error: ByClass | None = None
-    max_miss: ByClass | None = None
-    delta: float = 0.05
-    novelty_rate: float | None = None
-    set_coverage: float | None = None
-    per_class: bool = False
-    costs: object = None  # a CSV's path, or a mapping
-    prior: ByClass | None = None
-    prior_from: object = None  # unlabelled rows
-    quantize: str | None = None
-    label: str | Sequence[str] | None = None
-    id: str | None = None
-    device: str = "auto"
-    batch_size: int | None = None
-    seed: int = 0
-    download: bool = False
+def _temperature(name: str, given: Any) -> str | float:
+    from calwrap.calibration.temperature import HIGHEST, LOWEST
 
-    @classmethod
-    def among(cls, keywords: Mapping[str, Any]) -> "CalibrationOptions":
-        """Check those of a public call's keywords that are calibration options. None stands for the default."""
-        given = {each.name: keywords[each.name] for each in fields(cls) if keywords.get(each.name) is not None}
-        given |= {name: _share(name, given[name], also) for name, also in SHARES.items() if name in given}
-        for name in {"max_error", "max_miss", "prior"} & set(given):
-            given[name] = ByClass.parse("--" + name.replace("_", "-"), given[name], closed=name == "prior")
-        given["temperature"] = _temperature(given.get("temperature", "auto"))
-        given["shift"] = shift_level(given.get("shift", CLEAN))
-        if given.get("correction", "auto") not in ("auto", "none"):
-            given["correction"] = choose_calibrator(given["correction"])
-        options = cls(**given)
-        check_choice("--rehearse", options.rehearse, ("auto", "off"))
-        if options.quantize is not None:
-            check_choice("--quantize", options.quantize, ("int8",))
-        check_count("--seed", options.seed, 0)
-        if "delta" in given and not options.certifies:
-            raise CalwrapError("--delta is the chance that a promise is broken, so it needs --max-error or --max-miss.")
-        for clashes, message in options._clashes():
-            if clashes:
-                raise CalwrapError(message)
-        check_device(options.device)
-        return options
+    if given in METHODS:
+        return given
+    try:
+        if LOWEST <= float(given) <= HIGHEST:
+            return float(given)
+    except (TypeError, ValueError):
+        pass
+    raise CalwrapError(
+        f'{name} must be {", ".join(METHODS)}, or a number from {LOWEST} to {HIGHEST:,g}, not "{given}".'
+    )
 
-    def _clashes(self) -> list[tuple[object, str]]:
-        adaptive, promise = self.temperature == "adaptive", "".join(self.promises[:1])
-        mix_bound = (
-            "--max-error" if self.max_error else "--set-coverage" * bool(self.set_coverage and not self.per_class)
-        )
-        return [
-            (
-                self.coverage and self.max_error,
-                "Give --coverage or --max-error, not both: each of them sets the threshold.",
-            ),
-            (
-                self.per_class and not self.set_coverage,
-                "--per-class makes sets cover each class, so it needs --set-coverage.",
-            ),
-            (
-                isinstance(self.correction, Calibrator) and self.temperature not in ("auto", "adaptive"),
-                "A --correction fits its own temperature. Leave out --temperature.",
-            ),
-            (
-                adaptive and self.shift != CLEAN,
-                "--temperature adaptive learns what is familiar from clean rows. Leave out --shift.",
-            ),
-            (
-                (self.coverage or not self.certifies) and self.gate_rate + self.target_coverage > 1 + 1e-9,
+
+def _correction(name: str, given: Any) -> str | Calibrator:
+    from calwrap.plugin.specs import choose_calibrator
+
+    return given if given == "none" else choose_calibrator(given)
+
+
+def _shift(name: str, given: Any) -> str:
+    from calwrap.inputs.images.shifts import shift_level
+
+    return shift_level(given, name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationOptions(RowOptions):
+    coverage: float | None = option(
+        None,
+        ANSWERS,
+        "The share of inputs to answer. [default: 0.9]",
+        kind="float",
+        parse=share(also=1),
+        repeated=True,
+        clashes={"max_error": "each of them sets the threshold"},
+    )
+    max_error: Fractions = option(
+        None,
+        ANSWERS,
+        "Instead of --coverage: certify this error among the answers, or among those that name a class.",
+        metavar="α|CLASS=α,…",
+        kind="repeatable",
+        repeated=True,
+        vital=True,
+    )
+    max_miss: Fractions = option(
+        None,
+        ANSWERS,
+        "Certify that at most this share of a class gets a wrong answer.",
+        metavar="α|CLASS=α,…",
+        kind="repeatable",
+        repeated=True,
+        vital=True,
+    )
+    delta: float = option(
+        0.05,
+        ANSWERS,
+        "The chance that any --max-error or --max-miss is broken. [default: 0.05]",
+        kind="float",
+        parse=share(),
+        repeated=True,
+        needs=("max_error", "max_miss"),
+    )
+    novelty_rate: float | None = option(
+        None,
+        ANSWERS,
+        "The share of familiar inputs refused as novel; 0 is off. [default: 0.02]",
+        kind="float",
+        parse=share(also=0),
+        repeated=True,
+    )
+    set_coverage: float | None = option(
+        None,
+        ANSWERS,
+        "Add prediction sets that hold the true class this often.",
+        kind="float",
+        parse=share(),
+        repeated=True,
+        vital=True,
+        single_label=True,
+    )
+    per_class: bool = option(
+        False,
+        ANSWERS,
+        "Make --set-coverage hold for each class.",
+        kind="switch",
+        repeated=True,
+        vital=True,
+        needs=("set_coverage",),
+    )
+    costs: PathLike | Mapping[str, Mapping[str, float]] | None = option(
+        None,
+        DECISIONS,
+        "A row for each true class; a column for each decision, and perhaps abstain.",
+        metavar="FILE.csv",
+        kind="path",
+        vital=True,
+        single_label=True,
+    )
+    prior: Fractions = option(
+        None,
+        DECISIONS,
+        "The class mix in production.",
+        metavar="CLASS=SHARE,…",
+        kind="repeatable",
+        vital=True,
+        single_label=True,
+        clashes={"prior_from": "each of them sets the class mix"},
+    )
+    prior_from: object = option(
+        None, DECISIONS, "Estimate that mix from unlabelled rows.", metavar="NAME|PATH", single_label=True
+    )
+    temperature: str | float = option(
+        "auto",
+        CONFIDENCE,
+        "auto minimises NLL; adaptive also rises on unfamiliar inputs. [default: auto]",
+        metavar="auto|grid|adaptive|NUMBER",
+        parse=_temperature,
+        repeated=True,
+        vital=True,
+    )
+    correction: str | Calibrator = option(
+        "auto",
+        CONFIDENCE,
+        "A calibrator from `calwrap plugins`. auto picks one where it beats one temperature. [default: auto]",
+        metavar="auto|none|NAME[:KEY=VALUE,…]",
+        parse=_correction,
+        repeated=True,
+    )
+    rehearse: str = option(
+        "auto",
+        CONFIDENCE,
+        "auto learns from damaged images how confidence should fall under shift. [default: auto]",
+        choices=("auto", "off"),
+        repeated=True,
+    )
+    adapt: object = option(
+        None,
+        CONFIDENCE,
+        "Recalibrate on unlabelled rows of a new domain. Assumes the calibration rows' class mix, or --prior.",
+        metavar="NAME|PATH",
+        vital=True,
+        single_label=True,
+        clashes=dict.fromkeys(PROMISES, NO_LABELS)
+        | {
+            "prior_from": "one assumes a known class mix, and the other that the inputs have not changed",
+            "shift": "they would count the shift twice",
+        },
+        displaces=("temperature",),
+    )
+    shift: str = option(
+        "T0",
+        CONFIDENCE,
+        "Calibrate on shifted images, at a cost on clean ones.",
+        metavar="T0|T1|T2|T3",
+        parse=_shift,
+        repeated=True,
+    )
+    quantize: Literal["int8"] | None = option(
+        None, RUNNING, "Quantise the model for a CPU, and calibrate what will run.", choices=("int8",)
+    )
+
+    def __post_init__(self) -> None:
+        from calwrap.runtime.sessions import check_device
+
+        super().__post_init__()
+        _ = self.by_class
+        if conflict := next(self._conflicts(), None):
+            raise CalwrapError(conflict)
+        check_device(self.device)
+
+    def _conflicts(self) -> Iterator[str]:
+        """Those that depend on the options' values."""
+        adaptive = self.temperature == "adaptive"
+        if isinstance(self.correction, Calibrator) and self.temperature not in ("auto", "adaptive"):
+            yield "--correction fits its own temperature. Leave out --temperature."
+        if adaptive and self.shift != "T0":
+            yield "--temperature adaptive learns what is familiar from clean rows. Leave out --shift."
+        if adaptive and self.adapts:
+            yield "--adapt would count the shift twice with --temperature adaptive."
+        if (self.coverage or not self.certifies) and self.gate_rate + self.target_coverage > 1 + 1e-9:
+            yield (
                 f"--novelty-rate {self.gate_rate} refuses too much to leave a coverage of {self.target_coverage}. "
-                "Lower one of them.",
-            ),
-            (
-                self.prior and self.prior.plain is not None,
-                "--prior needs a class for each share, as in --prior cat=0.2.",
-            ),
-            (
-                self.quantize and self.device == "cuda",
-                "--quantize int8 makes a file for a CPU, which must be calibrated on one. Leave out --device cuda.",
-            ),
-            (self.prior and self.prior_from is not None, "Give --prior or --prior-from, not both."),
-            (self.adapts and promise, f"--adapt has no labels to certify {promise} on. Leave one of them out."),
-            (
-                self.adapts and self.prior_from is not None,
-                "--adapt assumes a known class mix, and --prior-from that the inputs have not changed. Choose one.",
-            ),
-            (
-                self.adapts and (adaptive or self.shift != CLEAN),
-                "--adapt would count the shift twice with --shift or --temperature adaptive.",
-            ),
-            (
-                self.changes_mix and mix_bound,
-                f"{mix_bound} would be certified at the calibration rows' class mix, and does not survive another. "
-                "--max-miss and --set-coverage --per-class do. Or calibrate on rows in the new mix.",
-            ),
-        ]
+                "Lower one of them."
+            )
+        if self.class_shares and self.class_shares.plain is not None:
+            yield "--prior needs a class for each share, as in --prior cat=0.2."
+        if self.quantize and self.device == "cuda":
+            yield "--quantize int8 makes a file for a CPU, which must be calibrated on one. Leave out --device cuda."
+        if self.changes_mix and (self.error_limits or (self.set_coverage and not self.per_class)):
+            yield (
+                f"{'--max-error' if self.error_limits else '--set-coverage'} would be certified at the calibration "
+                "rows' class mix, and does not survive another. --max-miss and --set-coverage --per-class do. Or "
+                "calibrate on rows in the new mix."
+            )
+
+    def check_multi_label(self) -> None:
+        declared = self.declared()
+        refused = [flag(name) for name in self.given() if declared[name].single_label]
+        if self.temperature == "adaptive":
+            refused.append("--temperature adaptive")
+        if self.error_limits and self.error_limits.named:
+            refused.append("--max-error CLASS=α")
+        if refused:
+            raise CalwrapError(
+                f"{refused[0]} is for a model that picks one class, and these rows have several labels each."
+            )
+
+    @cached_property
+    def by_class(self) -> dict[str, "ByClass"]:
+        """The options that give a fraction for some classes, parsed."""
+        from calwrap.fitting.by_class import ByClass
+
+        given = (name for name in self.given() if self.declared()[name].kind == "repeatable")
+        return {name: ByClass.parse(flag(name), getattr(self, name), closed=name == "prior") for name in given}
+
+    @property
+    def error_limits(self) -> "ByClass | None":
+        return self.by_class.get("max_error")
+
+    @property
+    def miss_limits(self) -> "ByClass | None":
+        return self.by_class.get("max_miss")
+
+    @property
+    def class_shares(self) -> "ByClass | None":
+        return self.by_class.get("prior")
 
     @property
     def promises(self) -> list[str]:
         """The options that need test rows."""
-        asked = {"--max-error": self.max_error, "--max-miss": self.max_miss, "--set-coverage": self.set_coverage}
-        return [flag for flag, value in asked.items() if value]
-
-    @property
-    def roles(self) -> Roles:
-        return Roles.of(self.label, self.id)
+        return [flag(name) for name in self.given() if name in PROMISES]
 
     @property
     def certifies(self) -> bool:
         """Whether something is promised about the rows that are answered."""
-        return bool(self.max_error or self.max_miss)
+        return bool(self.error_limits or self.miss_limits)
 
     @property
     def adapts(self) -> bool:
@@ -147,7 +281,7 @@ class CalibrationOptions:
     @property
     def rehearses(self) -> bool:
         """Whoever chooses how confidence is fitted gets just that."""
-        chosen = self.correction == "none" or self.temperature != "auto" or self.shift != CLEAN or self.adapts
+        chosen = self.correction == "none" or self.temperature != "auto" or self.shift != "T0" or self.adapts
         return self.rehearse == "auto" and not chosen
 
     @property
@@ -163,23 +297,3 @@ class CalibrationOptions:
         if self.novelty_rate is not None:
             return self.novelty_rate
         return min(DEFAULT_NOVELTY_RATE, (1 - self.target_coverage) / 2)
-
-
-def _share(name: str, value: Any, also: int | None) -> float:
-    if not isinstance(value, Real) or not (0 < float(value) < 1 or value == also):
-        end = "" if also is None else f" (or {also} itself)"
-        raise CalwrapError(f"--{name.replace('_', '-')} must be a fraction between 0 and 1{end}, not {value!r}.")
-    return float(value)
-
-
-def _temperature(given: str | float) -> str | float:
-    if given in METHODS:
-        return given
-    try:
-        if LOWEST <= float(given) <= HIGHEST:
-            return float(given)
-    except ValueError:
-        pass
-    raise CalwrapError(
-        f'--temperature must be {", ".join(METHODS)}, or a number from {LOWEST} to {HIGHEST:,g}, not "{given}".'
-    )

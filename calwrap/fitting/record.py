@@ -11,9 +11,10 @@ from calwrap.fitting.fit_head import FittedHead
 from calwrap.fitting.goals import Goals
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.remembered import asked
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph.head.decision import Costs
 from calwrap.graph.head.prior import Prior
-from calwrap.graph.uncalibrated import UncalibratedModel
+from calwrap.inputs.modality import Modality
 from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.monitoring.expectation import Expectation
 from calwrap.schema.figures import CalibrationFigures
@@ -29,15 +30,15 @@ def manifest_of(
     model: UncalibratedModel, fitted: FittedHead, data: DataRecord, goals: Goals, options: CalibrationOptions
 ) -> Manifest:
     head, multi_label, guarantee = fitted.head, fitted.outcomes.labels.ndim == 2, None
-    if options.max_error and options.max_error.plain:
+    if options.error_limits and options.error_limits.plain:
         tested = sum(each["rows"] for each in fitted.promises if each["kind"] == "max_error")
         guarantee = Guarantee(
-            max_error=options.max_error.plain, delta=options.delta, rows=data.rows, tested_rows=tested
+            max_error=options.error_limits.plain, delta=options.delta, rows=data.rows, tested_rows=tested
         )
     judged = fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
     weights = head.prior.ratios[judged.labels] if head.prior else None
     return Manifest(
-        format=2 if multi_label or goals.overrules or model.input_spec.most_tokens else 1,
+        format=max(2 if multi_label or goals.overrules else 1, model.modality.least_format),
         classes=model.classes,
         multi_label=multi_label,
         temperature=head.scaling.score_map.temperature,
@@ -56,6 +57,7 @@ def manifest_of(
         taps=len(head.tap_widths) if head.novelty else 0,
         rehearsal=fitted.rehearsal,
         input=model.input_spec,
+        reading=model.modality.reading,
         source={**model.source, "calwrap": __version__},
         data=data,
         calibration=_figures(fitted, goals, options),
@@ -100,7 +102,9 @@ def _figures(fitted: FittedHead, goals: Goals, options: CalibrationOptions) -> C
     }
 
 
-def data_record(data: CalibrationData, classes: int, backbone: Backbone, options: CalibrationOptions) -> DataRecord:
+def data_record(
+    data: CalibrationData, modality: Modality, backbone: Backbone, options: CalibrationOptions
+) -> DataRecord:
     splits = {data.split: data.rows} | ({"train": data.training} if data.training else {})
     fingerprints = {name: rows.fingerprint for name, rows in splits.items()}
     if data.trained_on.fingerprint:
@@ -117,13 +121,13 @@ def data_record(data: CalibrationData, classes: int, backbone: Backbone, options
         sketch=provenance.sketch(splits.values()) if images else "",
         training_sketch=data.trained_on.sketch if images else "",
         class_mix=(
-            labels.mean(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes) / len(labels)
+            labels.mean(0) if labels.ndim == 2 else np.bincount(labels, minlength=len(modality.classes)) / len(labels)
         ).tolist(),
-        label_columns=list(options.roles.label),
-        id_column=options.roles.id,
+        label_columns=list(modality.reading.label_columns),
+        id_column=modality.reading.id_column,
         pixel_mean=mean,
         pixel_std=std,
-        columns=list(data.rows.source.headings) if backbone.input_spec.kind == "own" else [],
+        columns=list(modality.reading.columns if modality.column_names else ()),
     )
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.calibration.harm import Harm, Trials, fit_harm
-from calwrap.data.damage import FAMILIES
 from calwrap.fitting.evidence import Evidence, Features, ScoredViews
 from calwrap.fitting.fit_scaling import scarce_classes
 from calwrap.fitting.partition import FOLDS
 from calwrap.graph.head.stages import Head
+from calwrap.inputs.images.damage import FAMILIES
 from calwrap.metrics.binned import ece
 from calwrap.schema.manifest import ConfidenceFigures, Rehearsal
 

@@ -5,15 +5,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from calwrap.data.rows import Rows
+from calwrap.inputs.modality import Modality
 from calwrap.system.notices import warn
 
 
-def cases_of(rows: Rows, are_scores: bool, promising: bool) -> np.ndarray:
-    """A number for each row's case, from 0 in the order in which they first appear.
-
-    Different inputs may have equal scores, so saved scores are never taken for repeats.
-    """
-    keys = ([] if are_scores else [rows.hashes]) + ([] if rows.ids is None else [rows.ids])
+def cases_of(rows: Rows, modality: Modality, promising: bool) -> np.ndarray:
+    """A number for each row's case, from 0 in the order in which they first appear."""
+    keys = ([rows.hashes] if modality.repeats_are_cases else []) + ([] if rows.ids is None else [rows.ids])
     everyone, firsts = np.arange(len(rows)), [_first_with(key) for key in keys]
     if rows.ids is not None:
         firsts[-1] = np.where(np.isin(rows.ids, ("", "nan")), everyone, firsts[-1])  # a missing id joins nothing

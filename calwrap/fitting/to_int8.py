@@ -9,10 +9,10 @@ from calwrap.data.rows import Rows
 from calwrap.fitting.calibration_rows import CalibrationData
 from calwrap.fitting.options import CalibrationOptions
 from calwrap.fitting.tapping import tapped_backbone
+from calwrap.fitting.uncalibrated import UncalibratedModel
 from calwrap.graph import quantizing
 from calwrap.graph.builder import ports_of
 from calwrap.graph.taps import cuts
-from calwrap.graph.uncalibrated import UncalibratedModel
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Quantization
 from calwrap.scoring.backbone import Backbone
@@ -28,7 +28,9 @@ def quantized(
     model: UncalibratedModel, data: CalibrationData, allowed: np.ndarray, options: CalibrationOptions
 ) -> tuple[UncalibratedModel, Backbone]:
     """`allowed` are the calibration rows that will certify nothing, and so may give ranges."""
-    graph, rows, options = model.backbone.graph, data.rows, replace(options, device="cpu")
+    graph = model.backbone.graph
+    rows = data.rows
+    options = replace(options, device="cpu")
     if quantizing.is_quantized(graph):
         note("The model is quantised already, so --quantize leaves it as it is")
         return model, tapped_backbone(model, rows, options)
@@ -48,7 +50,7 @@ def quantized(
     if not quantizing.is_quantized(backbone.graph):
         raise CalwrapError("The model has no float32 layers that can be quantised. Leave out --quantize.")
     input_spec = replace(model.input_spec, row_by_row=model.input_spec.row_by_row or not static)
-    model = replace(model, backbone=backbone, input_spec=input_spec)
+    model = replace(model, backbone=backbone, modality=replace(model.modality, spec=input_spec))
 
     after, judged = tapped_backbone(model, rows, options), np.setdiff1d(np.arange(len(rows)), taken)
     old, new = (_labels(each, rows, options)[judged] for each in (before, after))

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-FORMULA, PLAIN_NUMBER = r"^(\s*[=+@-]|[\t\r])", r"^-\d+(\.\d+)?$"
+FORMULA, PLAIN_NUMBER = r"^(\s*[=+@-]|[\t\r])", r"^[-+]\d+(\.\d+)?$"
 
 
 def csv_text(columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> str:
@@ -39,3 +39,10 @@ def safe_column(texts: pa.Array) -> pa.Array:
         return texts
     risky = pc.and_not(risky, pc.match_substring_regex(texts, PLAIN_NUMBER))
     return pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
+
+
+def unguarded(texts: pa.Array) -> pa.Array:
+    """Undoes `safe_column`, so that an id which calwrap wrote matches the one that it read."""
+    if not pc.any(pc.starts_with(texts, "'")).as_py():
+        return texts
+    return pc.replace_substring_regex(texts, "^'" + FORMULA.removeprefix("^"), r"\1")

@@ -17,9 +17,9 @@ from calwrap.graph.builder import tensor
 from calwrap.graph.edits import all_graphs, keep_items, prune, rename, scrub, set_items
 from calwrap.graph.prefix import prefix
 from calwrap.schema.errors import CalwrapError
+from calwrap.schema.manifest import SEAMS_KEY
 from calwrap.schema.preprocessing import Preprocessing
 
-SEAMS = "calwrap.seams"  # metadata: the backbone's inputs and outputs, whose types a joined graph may lose
 MAX_BYTES = 2**31 - 2**20
 
 
@@ -70,7 +70,7 @@ def assemble(
     scrub(model)
     model.producer_name, model.producer_version = "calwrap", ""
     seams = {"inputs": _described(backbone.graph.input), "outputs": _described(head.graph.input)}
-    helper.set_model_props(model, metadata | {SEAMS: json.dumps(seams)})
+    helper.set_model_props(model, metadata | {SEAMS_KEY: json.dumps(seams)})
     if model.ByteSize() > MAX_BYTES:
         raise CalwrapError("The calibrated file would be over 2 GB, the most that one ONNX file can hold.")
     return model.SerializeToString()
@@ -91,7 +91,7 @@ def take_apart(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto
     """The backbone, which `model` itself becomes, and the head, both exactly as the file has them."""
     graph = model.graph
     try:
-        seams = json.loads({prop.key: prop.value for prop in model.metadata_props}[SEAMS])
+        seams = json.loads({prop.key: prop.value for prop in model.metadata_props}[SEAMS_KEY])
         inputs, outputs = (
             [helper.make_tensor_value_info(*each) for each in seams[side]] for side in ("inputs", "outputs")
         )

@@ -31,7 +31,7 @@ def add_columns(model: onnx.ModelProto, categories: Sequence[Sequence[str]], mis
             parts.append(
                 _text(add, column, categories[k], missing[k])
                 if port.dtype.kind == "O"
-                else _number(add, column, categories[k])
+                else _number(add, column, categories[k], port.dtype)
             )
     add("Concat", *parts, axis=1, out=names.COLUMNS)
     if any(node.domain == ML for node in add.nodes) and all(each.domain != ML for each in model.opset_import):
@@ -51,10 +51,18 @@ def _text(add: Builder, column: str, known: Sequence[str], missing: str) -> str:
     return add("Gather", [0.0, math.nan, math.inf if known else 0.0], found)
 
 
-def _number(add: Builder, column: str, known: Sequence[str]) -> str:
+def _number(add: Builder, column: str, known: Sequence[str], dtype: np.dtype) -> str:
     values = add("Cast", column, to=TensorProto.FLOAT)
     if not known:
         return values
-    same = add("Cast", add("Equal", values, np.array(known, float)), to=TensorProto.FLOAT)
+    if dtype.kind == "f":
+        equal = add("Equal", values, np.array(known, float))
+    else:  # as they are, since large codes that differ may be one float
+        equal = add("Equal", add("Cast", column, to=TensorProto.INT64), np.array([_whole(each) for each in known]))
+    same = add("Cast", equal, to=TensorProto.FLOAT)
     unknown = add("Where", add("IsNaN", values), values, math.inf)
     return add("Where", add("Greater", add("ReduceMax", same, [1]), 0.0), 0.0, unknown)
+
+
+def _whole(code: str) -> int:
+    return int(code) if code.lstrip("-").isdecimal() else int(float(code))

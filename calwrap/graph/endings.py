@@ -30,11 +30,19 @@ def last_step(graph: onnx.GraphProto, name: str) -> onnx.NodeProto | None:
 
 
 def class_labels(graph: onnx.GraphProto) -> tuple[str, ...] | None:
-    """The classes that scikit-learn's converters record."""
-    for node in reversed(graph.node):
-        for each in node.attribute:
-            if each.name in LABEL_LISTS and (each.strings or each.ints):
-                return tuple(name.decode(errors="replace") for name in each.strings) or tuple(map(str, each.ints))
+    """The classes that scikit-learn's converters record. Each classifier inside a one-vs-rest lists only 0 and 1."""
+    listing = [node for node in graph.node if _listed(node)]
+    last_steps = [last_step(graph, output.name) for output in graph.output]
+    outermost = [node for node in listing if node in last_steps]
+    if not outermost and len(listing) > 1 and {_listed(node) for node in listing} == {("0", "1")}:
+        return None
+    return _listed((outermost or listing)[-1]) if listing else None
+
+
+def _listed(node: onnx.NodeProto) -> tuple[str, ...] | None:
+    for each in node.attribute:
+        if each.name in LABEL_LISTS and (each.strings or each.ints):
+            return tuple(name.decode(errors="replace") for name in each.strings) or tuple(map(str, each.ints))
     return None
 
 

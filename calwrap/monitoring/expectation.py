@@ -10,7 +10,8 @@ from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.estimates import transported
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.figures import Count, Share
-from calwrap.schema.manifest import EXPECTATION_KEY, Manifest, decoded
+from calwrap.schema.manifest import Manifest, decoded
+from calwrap.schema.migrations.manifests import expectation_from
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 CLEARANCE = 1e-4  # between a cut and the rows that tie at its quantile, so that rounding moves none across
@@ -80,20 +81,12 @@ class Expectation:
 
     @classmethod
     def of_file(cls, metadata: Mapping[str, str], manifest: Manifest) -> "Expectation":
-        """The first files have only the few figures in their manifests."""
-        if EXPECTATION_KEY in metadata:
-            found = decoded(metadata[EXPECTATION_KEY], cls, "The file")
-            shape, count = [3 + len(found.confidence) + len(found.novelty)], len(manifest.classes)
-            if len(found.class_mix) != count or list(map(len, found.by_class)) not in ([], shape * count):
-                raise CalwrapError("The file's record of its answers does not match its classes. Export it again.")
-            return found
-        adaptation, figures = manifest.adaptation, manifest.calibration
-        return cls(
-            rows=adaptation["rows"] if adaptation else figures["n"],
-            coverage=manifest.expected_coverage,
-            novel=figures["refused"].get("novel", 0) + figures["refused"].get("invalid", 0),
-            mean_confidence=(adaptation or figures["calibrated"])["mean_confidence"],
-        )
+        found = decoded(expectation_from(metadata, manifest), cls, "The file")
+        count = len(manifest.classes)
+        shape = [3 + len(found.confidence) + len(found.novelty)] * count
+        if len(found.class_mix) not in (0, count) or list(map(len, found.by_class)) not in ([], shape):
+            raise CalwrapError("The file's record of its answers does not match its classes. Export it again.")
+        return found
 
 
 def true_mix(manifest: Manifest) -> np.ndarray | None:

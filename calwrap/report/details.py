@@ -9,8 +9,8 @@ import numpy as np
 
 from calwrap.data.images import to_pillow
 from calwrap.data.rows import Rows
-from calwrap.data.shifts import shift_images
 from calwrap.evaluation.harness import Evaluation, ScoredSet
+from calwrap.inputs.images.shifts import shift_images
 from calwrap.metrics.ranking import risk_curve
 from calwrap.metrics.row_scores import RowScores
 from calwrap.scoring.outcomes import Outcomes, class_text

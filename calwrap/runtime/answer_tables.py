@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from calwrap.data.texts import TRUNCATED
+from calwrap.data.roles import Roles
 from calwrap.formatting.spreadsheets import safe_cell, safe_column
 from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, UNSURE
+from calwrap.inputs.streaming import FeedBlock, feed_blocks
+from calwrap.inputs.tokenizer import TRUNCATED
 from calwrap.runtime.loaded import Arrays, LoadedModel
 from calwrap.runtime.predictions import records
-from calwrap.runtime.predictor import DEFAULT_BATCH
-from calwrap.runtime.streaming import Fed, fed_blocks, rows_in_a_run
 from calwrap.schema.results import Prediction
 from calwrap.system.notices import warn
 from calwrap.system.outputs import replacing
@@ -23,7 +23,7 @@ from calwrap.system.outputs import replacing
 @dataclass(frozen=True)
 class Answers:
     path: str
-    rows: Fed
+    rows: FeedBlock
     outputs: Arrays
 
     def records(self, model: LoadedModel, probabilities: bool) -> Iterator[Prediction]:
@@ -35,16 +35,17 @@ class Answers:
 def answer_tables(
     model: LoadedModel, paths: Sequence[Path], id_column: str | None, batch: int | None
 ) -> Iterator[Answers]:
-    step, cut = rows_in_a_run(model, batch, DEFAULT_BATCH), 0
+    modality = model.modality
+    cut = 0
     for path in paths:
-        for rows in fed_blocks(model, path, id_column):
-            (outputs,) = model.run([rows.feeds], step)
+        table = modality.table_of(path, Roles(id=id_column, labelled="none"))
+        assert table
+        for rows in feed_blocks(modality, table, id_column):
+            (outputs,) = model.run([rows.feeds], batch or modality.rows_in_a_run)
             cut += int(np.sum(outputs.get(TRUNCATED, 0)))
             yield Answers(str(path), rows, outputs)
-    if cut:
-        warn(
-            f"{cut:,} texts are over {model.manifest.input.most_tokens:,} tokens, and the model read only their start."
-        )
+    if cut and modality.tokenizer:
+        warn(f"{cut:,} {modality.tokenizer.cut_short}")
 
 
 def written_as_csv(
@@ -76,8 +77,8 @@ def _columns(block: Answers, model: LoadedModel, probabilities: bool) -> dict[st
     columns |= {DECISION: _named(classes, outputs[DECISION])} if DECISION in outputs else {}
     columns |= {name: outputs[name] for name in ("confidence", "abstain")}
     columns["reason"] = _named(REASONS, outputs["reason"])
-    if NOVEL_COLUMN in outputs and model.intake:
-        columns["column"] = _named([None, *model.intake.names], outputs[NOVEL_COLUMN] + 1)
+    if NOVEL_COLUMN in outputs:
+        columns["column"] = _named([None, *model.modality.column_names], outputs[NOVEL_COLUMN] + 1)
     columns |= {name: outputs[name] for name in ("novelty", TRUNCATED) if name in outputs}
     columns |= {"prediction_set": listed(outputs["prediction_set"])} if "prediction_set" in outputs else {}
     if probabilities:

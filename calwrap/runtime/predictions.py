@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from calwrap.data.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
-from calwrap.data.readers.folders import image_files
-from calwrap.data.texts import TRUNCATED
+from calwrap.data.readers.folders import images_in
 from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, UNSURE
+from calwrap.inputs.tokenizer import TRUNCATED
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictor import Predictor, model_of
 from calwrap.schema.errors import CalwrapError
@@ -20,7 +20,8 @@ COLUMNS = ("path", "label", "class", "confidence", "abstain", "reason", "novelty
 
 
 def records(outputs: Mapping[str, np.ndarray], model: LoadedModel, probabilities: bool = False) -> Iterator[Prediction]:
-    classes, columns = model.manifest.classes, model.intake.names if model.intake else ()
+    classes = model.manifest.classes
+    columns = model.modality.column_names
 
     def named(flags: np.ndarray) -> list[str]:
         return [classes[k] for k in np.flatnonzero(flags).tolist()]
@@ -53,10 +54,10 @@ def records(outputs: Mapping[str, np.ndarray], model: LoadedModel, probabilities
 
 
 def csv_columns(manifest: ManifestJson) -> list[str]:
-    gated = ["column"] * manifest["column_gate"]
+    gated = ["column"] if manifest["column_gate"] else []
     if manifest["multi_label"]:
         return ["path", "labels", "unsure", "confidence", "abstain", "reason", "novelty", "error", *gated]
-    return [*COLUMNS, *["decision"] * has_decision(manifest), *gated]
+    return [*COLUMNS, *(["decision"] if has_decision(manifest) else []), *gated]
 
 
 def predict_files(predictor: Predictor, paths: Sequence[Path], probabilities: bool = False) -> list[Prediction]:
@@ -66,10 +67,8 @@ def predict_files(predictor: Predictor, paths: Sequence[Path], probabilities: bo
         if path.suffix.lower() in ARRAY_SUFFIXES:
             answers = records(predictor.predict(path), model_of(predictor), probabilities)
             found += [Prediction(path=f"{path}[{row}]") | record for row, record in enumerate(answers)]
-        elif files := image_files(path) if path.is_dir() else [path]:
-            images += files
         else:
-            raise CalwrapError(f"{path} has no images in it.")
+            images += images_in(path) if path.is_dir() else [path]
     batches = [images[start : start + 256] for start in range(0, len(images), 256)]
     return found + [
         record

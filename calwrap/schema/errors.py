@@ -1,12 +1,49 @@
 """The error that bad input raises, the warning for a doubtful result, and the wording that messages share."""
 
+import re
 from collections.abc import Collection, Iterable
 
 LITE_EXTRAS = ("serve", "report")
+SWITCHES = ("same", "per_class", "download", "resume", "pretrained", "learn")
+WORDS = "auto|none|off|adaptive|logits|probabilities|cpu|cuda|int8|gaussian|all|train|val|test|top-label|T\\d"
+# Either text that stays as it is (quoted, or a whole command), or a flag with perhaps its value.
+FLAG = re.compile(
+    rf""""[^"]*"|`[^`]*`|\b(?:calwrap [a-z]+|pip [a-z]+)(?: (?:--|\S*[./])\S*[^\s.,])+"""
+    rf"|(?<![^\s(])--(?P<name>[a-z][a-z-]*[a-z])"
+    rf"(?: (?P<value>'[^']*'|(?:{WORDS})\b|[\d.]*\d\b(?!,\S)|\S+[=,]\S*[^\s.,]))?"
+)
+
+
+class Caller:
+    """Messages are written for the command line, and reworded for whoever else is calling."""
+
+    on_command_line = False
+
+
+def for_caller(message: str) -> str:
+    return message if Caller.on_command_line else as_keywords(message)
+
+
+def as_keywords(message: str) -> str:
+    """--max-error 0.1 becomes max_error=0.1."""
+
+    def keyword(found: re.Match[str]) -> str:
+        if not found["name"]:
+            return found[0]
+        name, value = found["name"].replace("-", "_"), found["value"] or ""
+        if name in SWITCHES:
+            return f"{name}=True {value}".strip()
+        is_literal = re.fullmatch(r"[\d.]*|'.*'", value)
+        return f"{name}={value}" if is_literal else f'{name}="{value}"'
+
+    return FLAG.sub(keyword, message)
 
 
 class CalwrapError(ValueError):
     """Something that the user can put right. The message says what was found, where, and what to do."""
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
 
 
 class CalwrapWarning(UserWarning):

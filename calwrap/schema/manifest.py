@@ -3,27 +3,27 @@
 Keys may be added without a new format number, so one that a later version wrote is passed over.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NotRequired, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from calwrap.schema.errors import CalwrapError, cause, check_format
+from calwrap.schema.errors import CalwrapError, cause
 from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
+from calwrap.schema.reading import Reading
 
-FORMAT = 2  # the newest. A file has the lowest that fits: 2 only with `decision`, several labels or a tokenizer
+# A file has the lowest that fits: 2 with `decision`, several labels or a tokenizer, and 3 with pairs of texts.
+FORMAT = 3
 KEY = "calwrap"
 # These are kept apart from the manifest because they are long.
 HISTORY_KEY = "calwrap.history"  # the training run's epochs
 ROWS_KEY = "calwrap.rows"  # a short hash of each row that was trained or calibrated on
 BASELINE_KEY = "calwrap.baseline"  # what `--adapt` needs of the labelled rows
 
+SEAMS_KEY = "calwrap.seams"  # the backbone's inputs and outputs, whose types a joined graph may lose
 EXPECTATION_KEY = "calwrap.expectation"  # what the answers on the calibration rows were like
-TOKENIZER_KEY = "calwrap.tokenizer"  # a text model's tokenizer.json
-CATEGORIES_KEY = "calwrap.categories"  # for each column of a table, the text values that the model knows
 
 Stored = TypeVar("Stored")
 InputKind = Literal["image", "tensor", "own", "scores"]
@@ -36,7 +36,7 @@ class InputSpec:
     preprocessing: Preprocessing | None = None
     row_by_row: bool = False  # a row's answer would depend on its batch
     most_tokens: int | None = None  # in a file that has a tokenizer: a longer text is cut short
-    float_resize: bool = False  # the first files resize images in uint8, which must not run on CUDA
+    float_resize: bool = False  # if not, an image file resizes in uint8, which must not run on CUDA
 
     @property
     def resizes_in_uint8(self) -> bool:
@@ -136,21 +136,7 @@ class Quantization(TypedDict):
     accuracy_change: float
 
 
-class Asked(TypedDict, total=False):
-    """The options that a file was made with, as `wrap` takes them. Its costs and its prior have keys of their own."""
-
-    temperature: str | float
-    correction: str
-    rehearse: str
-    shift: str
-    coverage: float
-    max_error: list[str]
-    max_miss: list[str]
-    delta: float
-    novelty_rate: float
-    set_coverage: float
-    per_class: bool
-    seed: int
+Asked = dict[str, bool | int | float | str | list[str]]  # options that `--same` repeats, as `wrap` takes them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,9 +153,9 @@ class DataRecord:
     pixel_mean: list[float] | None = None  # of the images, for `--ood gaussian`
     pixel_std: list[float] | None = None
     training_sketch: Sketch = ""  # of a checkpoint's training rows alone, which outlasts a recalibration
-    columns: list[str] = field(default_factory=list)  # the headings of a table, in the order of the inputs
+    columns: list[str] = field(default_factory=list)  # this and the last two repeat `reading`
     class_mix: list[Share] | None = None  # each class's share of the rows
-    label_columns: list[str] = field(default_factory=list)  # as --label named them
+    label_columns: list[str] = field(default_factory=list)
     id_column: str | None = None
 
 
@@ -182,6 +168,7 @@ class Manifest:
     threshold: float
     expected_coverage: Share
     input: InputSpec
+    reading: Reading
     source: Source
     data: DataRecord
     calibration: CalibrationFigures
@@ -196,10 +183,14 @@ class Manifest:
     prior: PriorRecord | None = None
     multi_label: bool = False
     column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
-    options: Asked | None = None  # the first files have none
+    options: Asked = field(default_factory=dict)
     quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
+        if self.reading and (self.reading.kind in ("image", "tensor")) != bool(self.input.preprocessing):
+            raise ValueError("its kind of input does not match its preprocessing")
+        if self.reading and len(self.reading.label_numbers or self.classes) != len(self.classes):
+            raise ValueError("its labels' numbers do not match its classes")
         if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):
             raise ValueError("its class mix does not match its classes")
         if self.costs:
@@ -207,25 +198,13 @@ class Manifest:
             if {len(each) for each in (table, *table, self.costs["abstain"] or table)} != {len(self.classes)}:
                 raise ValueError("its costs do not match its classes")
 
-    @classmethod
-    def from_metadata(cls, metadata: Mapping[str, str], what: object) -> "Manifest":
-        if KEY not in metadata:
-            raise CalwrapError(f"{what} is not a calwrap file. `calwrap wrap` turns an ONNX classifier into one.")
-        check_format(what, decoded(metadata[KEY], _Versioned, what).format, FORMAT)
-        return decoded(metadata[KEY], cls, what)
-
 
 @dataclass(frozen=True)
 class FittedRows:
-    """Under ROWS_KEY: the short hashes of each kind of row, in base64. The first files have none."""
+    """Under ROWS_KEY: the short hashes of each kind of row, in base64."""
 
     training: bytes = b""  # a checkpoint's, which outlast a recalibration
     calibration: bytes = b""
-
-
-@dataclass(frozen=True)
-class _Versioned:
-    format: object = None
 
 
 def decoded(text: str, kind: type[Stored], what: object) -> Stored:

@@ -18,6 +18,7 @@ from calwrap.schema.manifest import (
     Rehearsal,
     Source,
 )
+from calwrap.schema.reading import ColumnType, Kind
 
 
 class PreprocessingJson(TypedDict):
@@ -35,6 +36,18 @@ class InputJson(TypedDict):
     row_by_row: bool
     most_tokens: int | None
     float_resize: bool
+
+
+class ReadingJson(TypedDict):
+    kind: Kind
+    columns: list[str]
+    types: list[ColumnType]
+    separator: str | None
+    decimal: str | None
+    label_columns: list[str]
+    label_numbers: list[int] | None
+    id_column: str | None
+    truncation_side: str | None
 
 
 class DataJson(TypedDict):
@@ -64,6 +77,7 @@ class ManifestJson(TypedDict):
     threshold: float
     expected_coverage: float
     input: InputJson
+    reading: ReadingJson
     source: Source
     data: DataJson
     calibration: CalibrationFigures
@@ -78,7 +92,7 @@ class ManifestJson(TypedDict):
     prior: PriorRecord | None
     multi_label: bool
     column_gate: bool
-    options: Asked | None
+    options: Asked
     quantization: Quantization | None
 
 
@@ -105,6 +119,7 @@ class ExportResult(TypedDict):
     model: ManifestJson
     provider: str
     cached: bool
+    left_out: list[str]  # the columns of the calibration table that were not used
 
 
 class OfficialMetric(TypedDict):

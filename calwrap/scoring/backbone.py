@@ -2,39 +2,37 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from calwrap.data import damage
 from calwrap.data.rows import Rows
-from calwrap.data.shifts import CLEAN, shift_images
 from calwrap.data.sources import Columns
-from calwrap.data.texts import LENGTHS, TextSource
-from calwrap.data.views import Views
 from calwrap.graph import names
 from calwrap.graph.assembly import digest, joined
-from calwrap.graph.builder import dimensions, ports_of
+from calwrap.graph.builder import ports_of
+from calwrap.graph.model_file import CalibratedFile
 from calwrap.graph.prefix import normalising_half, resizing_half
 from calwrap.graph.quantizing import is_quantized
-from calwrap.runtime.by_length import run_by_length
-from calwrap.runtime.ports import array_feeds
-from calwrap.runtime.prefetch import prefetched
+from calwrap.inputs.images import damage
+from calwrap.inputs.images.shifts import CLEAN, shift_images
+from calwrap.inputs.images.views import Views
+from calwrap.inputs.kinds import modality_of
+from calwrap.inputs.modality import Modality
+from calwrap.runtime.batches import run_in_batches
 from calwrap.runtime.sessions import CPU, CUDA, PROVIDER_OPTIONS, Session, Threads, check_device, cuda_problem
 from calwrap.schema.errors import CalwrapError, check_count
 from calwrap.schema.manifest import InputSpec
 from calwrap.scoring import cache
 from calwrap.system import ranks
 from calwrap.system.notices import note, progress
+from calwrap.system.prefetch import prefetched
 
 Feeds = dict[str, np.ndarray]
-BATCH_PIXELS = 2**19  # the default batch holds about this many, which keeps feature maps near the CPU's cache
-SORTED_TEXTS, TEXTS_IN_A_RUN = 512, 64
 
 
 @dataclass(frozen=True)
@@ -55,24 +53,24 @@ class Scores:
 
 
 class Backbone:
-    def __init__(self, model: onnx.ModelProto, input_spec: InputSpec, device: str, batch_size: int | None) -> None:
+    def __init__(self, model: onnx.ModelProto, modality: Modality, device: str, batch_size: int | None = None) -> None:
         check_device(device)
-        self.model, self.input_spec = model, input_spec
+        self.model = model
+        self.modality = replace(modality, ports=ports_of(model.graph))
+        self.input_spec = modality.spec
         self._device = "cpu" if device == "auto" and is_quantized(model.graph) else device
-        declared = math.prod(size or 128 for size in dimensions(model.graph.input[0])[1:]) if model.graph.input else 1
-        size = (
-            input_spec.preprocessing.size
-            if input_spec.preprocessing
-            else (declared, 1 if input_spec.kind == "scores" else 32)
-        )
-        usual = SORTED_TEXTS if input_spec.most_tokens else max(8, min(512, BATCH_PIXELS // (size[0] * size[1])))
-        self.batch_size = usual if batch_size is None else batch_size
+        self.batch_size = self.modality.scoring_rows if batch_size is None else batch_size
         check_count("--batch-size", self.batch_size, 1)
         self._sessions: dict[bool, Session] = {}
         self._computed: set[Path] = set()  # cache entries that this backbone wrote itself
 
+    @classmethod
+    def of_file(cls, file: CalibratedFile, device: str, batch_size: int | None = None) -> "Backbone":
+        modality = modality_of(file.manifest, ports_of(file.backbone.graph), file.metadata)
+        return cls(file.backbone, modality, device, batch_size)
+
     def taking(self, input_spec: InputSpec) -> "Backbone":
-        return Backbone(self.model, input_spec, self._device, self.batch_size)
+        return Backbone(self.model, replace(self.modality, spec=input_spec), self._device, self.batch_size)
 
     @functools.cached_property
     def _digest(self) -> str:
@@ -120,18 +118,14 @@ class Backbone:
 
     def takes_pixels(self, rows: Rows) -> bool:
         """If not, the rows are arrays for the backbone's own inputs."""
-        return self.input_spec.preprocessing is not None and rows.source.has_images
+        return self.modality.preprocessing_for(rows) is not None
 
     def feeds(self, rows: Rows, shift: str = CLEAN, seed: int = 0, start: int = 0) -> Feeds:
         if self.takes_pixels(rows):
             return {names.PIXELS: shift_images(self.pixels(rows), shift, seed, range(start, start + len(rows)))}
         if shift != CLEAN:
             raise CalwrapError(f"--shift {shift} alters raw images, so it needs a file and data that are raw images.")
-        if self.input_spec.kind == "image" and "images" in rows.source.columns:
-            rows.check_images()  # they are not uint8, and this says so
-        if isinstance(rows.source, TextSource):
-            return rows.source.feeds(rows.index)
-        return array_feeds(ports_of(self.model.graph), rows.source.columns, rows.index)
+        return dict(self.modality.feeds(rows.source.columns, rows.index))
 
     def graph_feeds(self, rows: Rows) -> Feeds:
         """What the model's own inputs receive."""
@@ -141,20 +135,20 @@ class Backbone:
         return Session(self._normaliser().SerializeToString()).run(feeds, step=1)
 
     def run(self, feeds: Feeds) -> Feeds:
-        if LENGTHS in feeds:
-            return run_by_length(self._session(False), feeds, 1 if self.input_spec.row_by_row else TEXTS_IN_A_RUN)
-        return self._session(names.PIXELS in feeds).run(feeds, 1 if self.input_spec.row_by_row else None)
+        return run_in_batches(self._session(names.PIXELS in feeds), self.modality, feeds, self.batch_size)
+
+    def run_together(self, feeds: Feeds) -> Feeds:
+        """As one batch, whatever the modality would make of them."""
+        return self._session(names.PIXELS in feeds).run(feeds)
 
     def scores(self, rows: Rows, shift: str = CLEAN, seed: int = 0, title: str = "Scoring") -> Scores:
         """Labels play no part, and neither does the order of clean rows, which moving one to another class changes."""
         path = self._entry_path(np.sort(rows.hashes) if shift == CLEAN else rows.hashes, None, shift, seed)
-        path = self._by_resizing(path, rows)
-        if isinstance(rows.source, TextSource):
-            path = cache.entry_path(path.name, rows.source.tokenizer.digest)
-            rows.source.warn_of_truncation(rows.index)
+        path = self._by_modality(path, rows)
+        self.modality.warn_of(rows)
         entry = cache.read_in_order(path, rows.hashes)
-        # The first entries were named for their labels too, with 0 for a row that has none.
-        first = self._by_resizing(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), rows)
+        # Entries of format 1 were named for their labels too, with 0 for a row that has none.
+        first = self._by_modality(self._entry_path(rows.hashes, rows.labels.clip(0), shift, seed), rows)
         entry = entry or cache.read_entry(first, len(rows))
 
         def prepare(batch: range) -> Feeds:
@@ -169,7 +163,7 @@ class Backbone:
             return {names.PIXELS: views.made(batch, self.pixels(views.rows.take(views.needed(batch))))}
 
         path = self._entry_path(views.hashes, None, f"damage {damage.VERSION}", views.seed)
-        path = self._by_resizing(path, views.rows)
+        path = self._by_modality(path, views.rows)
         entry = cache.read_entry(path, len(views))
         if entry is None:
             note(f"Rehearsing on {len(views):,} damaged views of the calibration images")
@@ -185,7 +179,7 @@ class Backbone:
             entry = cache.write_entry(path, hashes, progress(self._outputs(prepare, batches), title, len(batches)))
             self._computed.add(path)
         columns = {output.name: entry[_column(output.name)] for output in self.model.graph.output}
-        return Scores(columns, path not in self._computed, bool(self.input_spec.most_tokens))
+        return Scores(columns, path not in self._computed, bool(self.modality.tokenizer))
 
     def _entry_path(self, hashes: np.ndarray, labels: np.ndarray | None, shift: str, seed: int) -> Path:
         content = hashes.astype("<u8").tobytes() + (b"" if labels is None else labels.astype("<i8").tobytes())
@@ -198,13 +192,9 @@ class Backbone:
             [self.provider, PROVIDER_OPTIONS[CUDA] if self.provider == CUDA else None],
         )
 
-    def _by_resizing(self, path: Path, rows: Rows) -> Path:
-        """The two ways to resize differ by a grey level, so they share no scores, but of arrays that need neither."""
-        steps = self.input_spec.preprocessing
-        if not (steps and self.input_spec.float_resize and self.takes_pixels(rows)):
-            return path
-        as_they_are = rows.source.columns and {steps.size, steps.resize} == {each[:2] for each in rows.shapes}
-        return path if as_they_are and steps.size == steps.resize else cache.entry_path(path.name, "float resize")
+    def _by_modality(self, path: Path, rows: Rows) -> Path:
+        key = self.modality.cache_key(rows)
+        return cache.entry_path(path.name, key) if key else path
 
     def _outputs(self, prepare: Callable[[range], Feeds], batches: list[range]) -> Iterator[Feeds]:
         # Under torchrun the ranks take batches in turn, and each ends with them all.

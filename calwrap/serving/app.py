@@ -17,16 +17,15 @@ from starlette.responses import Response
 from calwrap import __version__
 from calwrap.runtime.answer_tables import Answers
 from calwrap.runtime.predictions import records
-from calwrap.runtime.streaming import takes_tables
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.results import manifest_json
 from calwrap.serving import protocol
 from calwrap.serving.admission import Admission
 from calwrap.serving.gauges import exposition
 from calwrap.serving.limits import Refusal
+from calwrap.serving.registry import Registry
 from calwrap.serving.served import Served
-from calwrap.serving.shelf import Shelf
-from calwrap.serving.table_requests import TableRequest, form_of, from_files, from_json
+from calwrap.serving.table_requests import TableRequest, from_files, from_json
 from calwrap.serving.uploads import Upload, decode_uploads, open_uploads, read_uploads
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -41,9 +40,9 @@ def as_json(document: Any, status: int = 200, headers: Mapping[str, str] | None 
 
 
 class Service:
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf, self.models, self.limits = shelf, shelf.models, shelf.settings.limits
-        self.admission, self._decoders = Admission(self.limits, shelf.settings.token), ThreadPoolExecutor(4)
+    def __init__(self, registry: Registry) -> None:
+        self.registry, self.models, self.limits = registry, registry.models, registry.settings.limits
+        self.admission, self._decoders = Admission(self.limits, registry.settings.token), ThreadPoolExecutor(4)
 
     def _served(self, request: Request) -> Served:
         name = request.path_params.get("name")
@@ -84,7 +83,8 @@ class Service:
 
     async def infer(self, request: Request, served: Served, body: bytes) -> Response:
         model, length = served.model, request.headers.get(protocol.LENGTH_HEADER)
-        ports, images = (model.inputs, model.outputs), model.manifest.input.kind == "image"
+        ports = model.inputs, model.outputs
+        images = model.modality.prefix is not None
         parsed = await self._offloaded(
             len(body) < INLINE_BYTES, protocol.read_request, body, length, *ports, self.limits, images
         )
@@ -98,13 +98,13 @@ class Service:
 
     async def predict(self, request: Request, served: Served, body: bytes) -> Response:
         model, kind = served.model, request.headers.get("content-type", "").lower()
-        if not takes_tables(model):
+        if not model.modality.reads_tables:
             return await self._answer_images(served, request, body)
         if kind.startswith("application/json") or body[:100].lstrip()[:1] == b"{":
             small = len(body) < INLINE_BYTES // 16
             return await self._answer_rows(served, await self._offloaded(small, from_json, model, body, self.limits))
         if not kind.startswith(("text/csv", "multipart/form-data")):
-            raise Refusal(415, f"This model takes {model.takes()}.")
+            raise Refusal(415, f"This model takes {model.modality.description()}.")
         uploads = [("", body)] if kind.startswith("text/csv") else self._uploads(request, body)
         start = request.query_params.get("start")
         return await self._answer_rows(
@@ -144,11 +144,11 @@ class Service:
 
     async def manifests(self, request: Request) -> Response:
         manifests = {name: manifest_json(each.model.manifest) for name, each in self.models.items()}
-        forms = {name: form_of(each.model) for name, each in self.models.items()}
+        forms = {name: each.model.modality.form() for name, each in self.models.items()}
         return as_json({"format": 1, "models": manifests, "forms": forms})
 
     async def metrics(self, request: Request) -> Response:
-        text = await self._offloaded(False, lambda: exposition(self.models, self.shelf.summed()))
+        text = await self._offloaded(False, lambda: exposition(self.models, self.registry.summed()))
         return Response(text, headers={"content-type": CONTENT_TYPE_LATEST})
 
 

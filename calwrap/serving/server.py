@@ -7,7 +7,6 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from calwrap.runtime.predictor import DEFAULT_BATCH
 from calwrap.schema.errors import CalwrapError, check_count, missing_extra
 from calwrap.serving.limits import Limits
 from calwrap.system.notices import note, warn
@@ -15,6 +14,7 @@ from calwrap.system.outputs import LOG, writable_file
 
 TOKEN_VARIABLE = "CALWRAP_TOKEN"
 MOST_WORKERS = 256
+DEFAULT_BATCH = 64
 
 
 def serve(
@@ -29,8 +29,8 @@ def serve(
     **limits: int,
 ) -> None:
     try:
+        from calwrap.serving.registry import Registry, Settings
         from calwrap.serving.served import append
-        from calwrap.serving.shelf import Settings, Shelf
         from calwrap.serving.workers import run_worker, supervise
     except ImportError as error:
         raise missing_extra("serve", "serve") from error
@@ -45,19 +45,19 @@ def serve(
     if log:
         append(writable_file(log, LOG, *paths), b"")
     settings = Settings(paths, device, batch_size, Limits(**limits), token and token.strip(), log)
-    shelf = Shelf(settings)
+    registry = Registry(settings)
     listener = _listen(host, port)
     address, port = listener.getsockname()[:2]
     if not token and not ipaddress.ip_address(address).is_loopback:
         warn(f"Anyone who can reach {address} can use this server. Set {TOKEN_VARIABLE} to require a token.")
-    served = ", ".join(f"{name} ({each.model.session.provider})" for name, each in shelf.models.items())
+    served = ", ".join(f"{name} ({each.model.session.provider})" for name, each in registry.models.items())
     announce = functools.partial(
         note, f"Serving {served} at http://{f'[{address}]' if ':' in address else address}:{port}"
     )
     if workers == 1:
-        run_worker(shelf, listener, announce)
+        run_worker(registry, listener, announce)
     else:
-        del shelf  # it has shown that the files load
+        del registry  # it has shown that the files load
         supervise(settings, workers, listener, announce)
 
 

@@ -64,7 +64,7 @@ def decode_uploads(model: LoadedModel, headers: list[Image.Image | CalwrapError]
 
     def feeds(image: Image.Image) -> Arrays | CalwrapError:
         try:
-            return model.image_feeds(image)
+            return model.modality.image_feeds(image)
         except CalwrapError as error:
             return error
         finally:

@@ -16,29 +16,29 @@ import uvicorn
 
 from calwrap.schema.errors import CalwrapError
 from calwrap.serving.app import Service, create_app
-from calwrap.serving.shelf import Settings, Shelf, Snapshots
+from calwrap.serving.registry import Registry, Settings, Snapshots
 from calwrap.system.notices import LOG
 
 SHUTDOWN_SECONDS = 25  # inside the 30 that Kubernetes and Docker Swarm allow
 HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
-def run_worker(shelf: Shelf, listener: socket.socket, announce: Callable[[], None]) -> None:
-    app = create_app(Service(shelf))
+def run_worker(registry: Registry, listener: socket.socket, announce: Callable[[], None]) -> None:
+    app = create_app(Service(registry))
     config = uvicorn.Config(
         app,
         log_level="warning",
         access_log=False,
         proxy_headers=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-        workers=shelf.settings.workers,  # on Windows, it shares the socket only if it knows of several
+        workers=registry.settings.workers,  # on Windows, it shares the socket only if it knows of several
     )
     server = uvicorn.Server(config)
     gc.freeze()  # or every full collection would walk all that has been imported
     # uvicorn raises the signal again once it has drained. With its own handler in place, that is a clean exit.
     signal.signal(signal.SIGTERM, server.handle_exit)
     if HANG_UP:
-        signal.signal(HANG_UP, lambda *_: _in_background(shelf.reload))
+        signal.signal(HANG_UP, lambda *_: _in_background(registry.reload))
     announce()
     server.run([listener])
 
@@ -102,7 +102,7 @@ def _worker(settings: Settings, listener: socket.socket, asks: Connection, tells
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     LOG.addHandler(logging.StreamHandler())
     LOG.setLevel(logging.INFO)
-    shelf, asking = Shelf(settings), threading.Lock()
+    registry, asking = Registry(settings), threading.Lock()
 
     def others() -> list[Snapshots]:
         with asking:
@@ -113,12 +113,12 @@ def _worker(settings: Settings, listener: socket.socket, asks: Connection, tells
         with contextlib.suppress(EOFError, OSError):
             while True:
                 tells.recv()
-                tells.send(shelf.snapshots())
+                tells.send(registry.snapshots())
         os.kill(os.getpid(), signal.SIGTERM)  # the supervisor has gone
 
-    shelf.others = others
+    registry.others = others
     _in_background(tell)
-    run_worker(shelf, listener, lambda: asks.send(None))
+    run_worker(registry, listener, lambda: asks.send(None))
 
 
 def _in_background(work: Callable[[], None]) -> None:

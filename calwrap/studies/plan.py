@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from calwrap.data.foreign import GAUSSIAN
-from calwrap.data.loading import is_named
-from calwrap.data.shifts import CLEAN, shift_level
+from calwrap.data.named_sets import is_named
+from calwrap.inputs.images.foreign import GAUSSIAN
+from calwrap.inputs.images.shifts import CLEAN, shift_level
 from calwrap.metrics.binned import MAX_BINS
 from calwrap.plugin.discovery import Registry, discover
 from calwrap.plugin.specs import choose, short_spec, spec_of

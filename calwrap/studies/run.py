@@ -13,16 +13,17 @@ from calwrap.api.train import side_file, train
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.temperature import fit_temperature, grid_temperature
-from calwrap.data.shifts import CLEAN
 from calwrap.evaluation.harness import Evaluation, run_evaluation
+from calwrap.evaluation.options import ScoringOptions
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
+from calwrap.inputs.images.shifts import CLEAN
 from calwrap.plugin.discovery import discover
-from calwrap.plugin.first_defaults import first_label, with_first_defaults
 from calwrap.report.comparison import SHIFTED_SETS, Result
 from calwrap.report.details import with_details
 from calwrap.schema.errors import check_format
 from calwrap.schema.figures import Metrics
+from calwrap.schema.migrations.plugins import first_label, with_first_defaults
 from calwrap.scoring.outcomes import run_head
 from calwrap.studies.plan import Plan, Run
 from calwrap.studies.resampling import Resampled, resampled
@@ -84,7 +85,9 @@ def perform(run: Run, plan: Plan, folder: Path, rehearse: str, device: str, down
     train(**{**asdict(run.settings), **common}, resume=True, out=checkpoint)
     export(checkpoint, rehearse=rehearse, device=device, out=model)
     foreign = {plan.located(name): name for name in run.scoring.ood}
-    tested = run_evaluation(model, shift=run.scoring.shift, ood=list(foreign), bins=run.scoring.bins, **common)
+    tested = run_evaluation(
+        model, ScoringOptions(shift=run.scoring.shift, ood=list(foreign), **common), run.scoring.bins
+    )
     document = with_details(tested)
     for name, scored in tested.sets.items():
         document["sets"][name]["resampled"] = resampled(scored.outcomes.calibrated, tested.bins, scored.outcomes)
@@ -115,7 +118,7 @@ def _borrow_checkpoint(run: Run, checkpoint: Path) -> None:
 def _baselines(model: Path, tested: Evaluation, common: Mapping[str, Any]) -> dict[str, Baseline]:
     """Plain temperatures, as `export --correction none` fits them, scored over the same cached logits."""
     shifted = next((tested.sets[name].shift for name in SHIFTED_SETS if name in tested.sets), None)
-    validation = run_evaluation(model, split="val", shift=[CLEAN, shifted or CLEAN], **common).sets
+    validation = run_evaluation(model, ScoringOptions(split="val", shift=[CLEAN, shifted or CLEAN], **common)).sets
     logits = {level: Logits.of(each.scores.logits, each.rows.labels).valid() for level, each in validation.items()}
     temperatures = {"temperature": fit_temperature(logits[CLEAN])}
     if shifted:  # a WILDS validation split is shifted as it comes

@@ -7,8 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from calwrap.schema.errors import CalwrapError
-
-PathLike = str | os.PathLike[str]
+from calwrap.schema.options import PathLike as PathLike
 
 
 def data_home() -> Path:

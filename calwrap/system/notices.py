@@ -6,18 +6,18 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from calwrap.schema.errors import CalwrapWarning
+from calwrap.schema.errors import CalwrapWarning, for_caller
 
 Item = TypeVar("Item")
 LOG = logging.getLogger("calwrap")
 
 
 def note(message: str) -> None:
-    LOG.info(message)
+    LOG.info(for_caller(message))
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, CalwrapWarning, stacklevel=2)
+    warnings.warn(for_caller(message), CalwrapWarning, stacklevel=2)
 
 
 def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from calwrap.data import images
 from calwrap.data.rows import Rows
-from calwrap.data.shifts import CLEAN, shift_images
+from calwrap.inputs.images.shifts import CLEAN, shift_images
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.system import ranks
 from calwrap.system.notices import progress

@@ -11,8 +11,8 @@ import torch
 from calwrap.data.named import NAMED
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Dataset
-from calwrap.data.shifts import CLEAN
 from calwrap.data.splits import validation_share, with_splits
+from calwrap.inputs.images.shifts import CLEAN
 from calwrap.plugin.contract import Plugin
 from calwrap.plugin.specs import short_spec
 from calwrap.schema.errors import CalwrapError, check_choice, check_count, listing

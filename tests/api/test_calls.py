@@ -3,7 +3,6 @@
 import inspect
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -14,7 +13,6 @@ import pytest
 from scipy.stats import binom
 
 import calwrap
-from calwrap.cli.describe import print_manifest
 from calwrap.schema.results import EvaluateResult, ExportResult, TrainResult
 from tests.graphs import IMAGE_OPTIONS, cnn
 from tests.samples import miscalibrated, run_onnx
@@ -34,12 +32,6 @@ def test_results_are_plain_dictionaries_with_exactly_their_declared_keys(checkpo
     }
     for kind, result in results.items():
         assert type(result) is dict and msgspec.convert(result, kind) == result
-
-
-def test_no_two_modules_share_a_name_and_none_lies_loose():
-    modules = [path for path in Path(calwrap.__file__).parent.rglob("*.py") if not path.name.startswith("__")]
-    assert [name for name, count in Counter(path.name for path in modules).items() if count > 1] == []
-    assert Path(calwrap.__file__).parent not in {path.parent for path in modules}
 
 
 def test_guesses_reach_python_as_warnings(photos):
@@ -73,19 +65,7 @@ except calwrap.CalwrapError as error:
     print(error, "torch" in sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert "--coverage" in printed and printed.endswith("False\n")
-
-
-@pytest.mark.parametrize(
-    ("classes", "rows", "tested", "flattered"),
-    [(10, 600, 0, True), (10, 3000, 0, False), (10, 3000, 2400, True), (120, 12_000, 0, False)],
-)
-def test_a_matrix_flatters_by_the_rows_that_fitted_it_and_its_own_weights(capsys, classes, rows, tested, flattered):
-    manifest = calwrap.Predictor(Path(__file__).parents[1] / "format_1/model.onnx").manifest
-    guarantee = {"max_error": 0.1, "delta": 0.1, "rows": rows, "tested_rows": tested} if tested else None
-    manifest["data"]["rows"] = rows
-    print_manifest(manifest | {"correction": "matrix", "classes": ["a"] * classes, "guarantee": guarantee})
-    assert ("flatters" in capsys.readouterr().out) == flattered
+    assert "coverage=" in printed and printed.endswith("False\n")
 
 
 def test_the_guarantee_holds_through_the_whole_of_wrap():

@@ -9,8 +9,8 @@ import torch
 from scipy.special import softmax
 
 import calwrap
-from calwrap.data.loading import load
 from calwrap.data.splits import with_splits
+from calwrap.inputs.images.sets import load
 from calwrap.scoring.backbone import Backbone
 from calwrap.training.checkpoint import Checkpoint
 from tests.samples import run_onnx, write_folders

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import calwrap
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 from tests.graphs import IMAGE_OPTIONS, pictures, planes
 from tests.samples import run_onnx
 

@@ -11,9 +11,9 @@ import pytest
 
 import calwrap
 from calwrap.calibration.ranges import Ranges, far_threshold
-from calwrap.data.readers import csv_files
-from calwrap.data.readers.cells import as_numbers, decimal_mark
-from calwrap.data.readers.records import column_of
+from calwrap.data.tables import csv_files
+from calwrap.data.tables.cells import as_numbers, decimal_mark
+from calwrap.data.tables.frames import column_of
 from tests.table_models import loans
 
 ROWS = loans(300, 2)
@@ -104,7 +104,7 @@ def test_heavy_tails_keep_false_alarms_near_the_rate(rows, columns):
 
 
 def test_predict_streams_blocks_and_keeps_ids(cli, model, monkeypatch):
-    monkeypatch.setattr(csv_files, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(csv_files, "MOST_CHUNK_LETTERS", 2000)
     ids = ["=cmd()", "-5", "007", *ROWS["customer"][3:]]
     lines = ROWS.assign(customer=ids).to_csv(index=False).splitlines()
     ragged = [line.rpartition(",")[0] if k % 7 == 3 else line + "," * (k % 5 == 1) for k, line in enumerate(lines)]

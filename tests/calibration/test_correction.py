@@ -16,7 +16,7 @@ def fitted_and_held_out_ece(logits, labels, correction="auto"):
     half = len(labels) // 2
     rows = Logits.of(logits[:half], labels[:half])
     temperature = fit_temperature(rows)
-    scaling = fit_scaling(rows, np.arange(half) % 4, CalibrationOptions.among({"correction": correction}))[-1]
+    scaling = fit_scaling(rows, np.arange(half) % 4, CalibrationOptions(**{"correction": correction}))[-1]
     right = logits[half:].argmax(1) == labels[half:]
     return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (ScoreMap(temperature), scaling))
 

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import pytest
 
-from calwrap.data.loading import load
 from calwrap.data.splits import with_splits
+from calwrap.inputs.images.sets import load
 from tests.samples import write_folders
 
 CLEAN = "path,label\nimg/cat/0.png,cat\nimg/dog/0.png,dog\nimg/cat/1.png,cat\n"

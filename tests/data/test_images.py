@@ -7,7 +7,7 @@ from PIL import Image
 
 import calwrap
 from calwrap.data.images import decode, verify
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 from tests.samples import write_folders
 
 RAMP = np.dstack([*np.meshgrid(np.linspace(40, 200, 40), np.linspace(60, 220, 24)), np.full((24, 40), 90)]).astype(

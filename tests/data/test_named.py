@@ -11,9 +11,9 @@ import torchvision
 from sklearn.metrics import f1_score
 
 import calwrap
-from calwrap.data.loading import load
 from calwrap.data.named import NAMED
 from calwrap.data.readers.wilds_sets import official_metric
+from calwrap.inputs.images.sets import load
 from tests.layouts import write_torchvision, write_wilds
 
 

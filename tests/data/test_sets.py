@@ -4,11 +4,11 @@ import random
 import numpy as np
 import pytest
 
-from calwrap.data.loading import load
 from calwrap.data.readers.idx import read_idx
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
 from calwrap.data.splits import stratified, with_splits
+from calwrap.inputs.images.sets import load
 from calwrap.schema.errors import CalwrapError
 from tests.samples import idx_bytes, write_folders, write_idx
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from calwrap.data.foreign import gaussian_noise
-from calwrap.data.shifts import shift_images
+from calwrap.inputs.images.foreign import gaussian_noise
+from calwrap.inputs.images.shifts import shift_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 20, 24, 3), np.uint8)
 

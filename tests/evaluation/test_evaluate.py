@@ -7,9 +7,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 import calwrap
-from calwrap.data.loading import load
-from calwrap.data.shifts import shift_images
 from calwrap.data.splits import with_splits
+from calwrap.inputs.images.sets import load
+from calwrap.inputs.images.shifts import shift_images
 from tests.samples import run_onnx, write_folders, write_idx
 
 METRICS = {"accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc"}

@@ -64,7 +64,7 @@ def test_a_deep_networks_first_blocks_stay_in_float(blocks, in_float):
 
 @pytest.mark.parametrize("asked", [{"max_error": 0.2}, {"max_miss": 0.2}, {"set_coverage": 0.9, "per_class": True}])
 def test_no_row_that_gives_a_range_certifies(asked):
-    goals = Goals.of(CalibrationOptions.among(asked), ("a", "b", "c"))
+    goals = Goals.of(CalibrationOptions(**asked), ("a", "b", "c"))
     for seed in range(20):
         random = np.random.default_rng(seed)
         cases = np.unique(random.integers(0, 2000, random.integers(200, 3000)), return_inverse=True)[1]

@@ -122,7 +122,7 @@ def test_what_does_not_go_with_several_labels(options, message):
 
 
 def test_a_heading_names_its_label_whatever_its_place():
-    from calwrap.data.readers.score_columns import label_score_columns
+    from calwrap.inputs.score_columns import label_score_columns
 
     assert label_score_columns("t", ["P(sad)", "P(happy)"], ["happy", "sad"]) == [1, 0]
     assert label_score_columns("t", ["sad_score", "happy_score"], ["is_happy", "is_sad"]) == [1, 0]

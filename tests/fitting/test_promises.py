@@ -131,7 +131,7 @@ def test_a_case_is_on_one_side_in_one_fold_and_tested_once(seed):
     random = np.random.default_rng(seed)
     cases = np.unique(random.integers(0, 600, 2000), return_inverse=True)[1]
     asked = [{"max_error": 0.1}, {"max_miss": 0.3}, {"set_coverage": 0.9}, {}][seed % 4]
-    goals = Goals.of(CalibrationOptions.among(asked), "abc")
+    goals = Goals.of(CalibrationOptions(**asked), "abc")
     partition = Partition.of(random.random(2000) > 0.02, cases % 3, cases, goals, True, seed).with_reference(100)
     parts = [set(cases[rows]) for rows in (partition.reference, partition.fit, partition.test)]
     assert sum(map(len, parts)) == len(set().union(*parts)) == cases.max() + 1 and len(parts[2]) == len(partition.test)

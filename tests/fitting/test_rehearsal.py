@@ -11,16 +11,16 @@ import calwrap
 from calwrap.calibration.harm import Harm, Trials, fit_harm
 from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
 from calwrap.calibration.score_map import ScoreMap
-from calwrap.data import damage
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
-from calwrap.data.views import Views
 from calwrap.fitting import certifying
 from calwrap.graph import names
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.rehearsed import RehearsedConfidence
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
+from calwrap.inputs.images import damage
+from calwrap.inputs.images.views import Views
 from calwrap.plugin import Linear
 from calwrap.scoring.backbone import Backbone
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures

@@ -129,7 +129,7 @@ def test_workers_share_their_counts_keep_one_log_and_reload_with_no_loss(cli, ce
     (window,) = calwrap.monitor(certified, data="first.log")["windows"]
     assert window["drift_score"] == pytest.approx(seen["calwrap_drift",], abs=0.01) and window["labelled"] == 40
     cli("monitor", "loans.onnx", "--data", "first.log", fails="no answers of this file")
-    cli("serve", "loans.onnx", "--log", loan_files[1] / "val.csv", fails="something else than a log")
+    cli("serve", "loans.onnx", "--log", loan_files[1] / "val.csv", fails="as calwrap wrote it")
 
     names, panels = {key[0] for key in seen}, json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
     queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]

@@ -1,7 +1,7 @@
 import pytest
 
 import calwrap
-from calwrap.data.loading import load
+from calwrap.inputs.images.sets import load
 
 NAMES = ["<script>alert(1)</script>", "crème & $\\frac$", '"><img src=x onerror=alert(1)>', *"defghij"]
 

@@ -13,8 +13,8 @@ from onnx.reference import ReferenceEvaluator
 from tritonclient.grpc import model_config_pb2
 
 import calwrap
-from calwrap.data.loading import load
-from calwrap.data.shifts import shift_images
+from calwrap.inputs.images.sets import load
+from calwrap.inputs.images.shifts import shift_images
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import run_onnx
 

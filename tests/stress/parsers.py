@@ -20,18 +20,18 @@ from PIL import Image
 
 import calwrap
 from calwrap.cli.describe import print_manifest
-from calwrap.data.loading import load
 from calwrap.data.readers.idx import read_idx
+from calwrap.inputs.images.sets import load
 from calwrap.monitoring.answer_log import read_log
 from calwrap.monitoring.expectation import Expectation
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import parse
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import Manifest
+from calwrap.schema.migrations.manifests import manifest_from
 from calwrap.schema.results import manifest_json
 from calwrap.serving.app import Service, create_app
 from calwrap.serving.limits import Limits
-from calwrap.serving.shelf import Settings, Shelf
+from calwrap.serving.registry import Registry, Settings
 from calwrap.studies.plan import read_plan
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import idx_bytes
@@ -122,7 +122,7 @@ def parsers(client, manifest):
         post("/v2/models/m/infer", head + bytes(6), {"Inference-Header-Content-Length": str(len(head))})
 
     def read_manifest(rng):
-        parsed = Manifest.from_metadata({"calwrap": mutated_json(manifest, rng).decode(errors="replace")}, "m.onnx")
+        parsed = manifest_from({"calwrap": mutated_json(manifest, rng).decode(errors="replace")}, "m.onnx")
         print_manifest(manifest_json(parsed))
         json.dumps(manifest_json(parsed), allow_nan=False)
         Expectation.of_file({}, parsed)
@@ -140,7 +140,7 @@ def parsers(client, manifest):
         "log": lambda rng: read_log(
             written("x.log", mutated_json(entry, rng)),
             entry["file"],
-            Manifest.from_metadata({"calwrap": json.dumps(manifest)}, ""),
+            manifest_from({"calwrap": json.dumps(manifest)}, ""),
             4,
         ),
         "JSON request": lambda rng: post(
@@ -160,7 +160,9 @@ def fuzz(count, before_each=lambda: None):
         "source.onnx", data=pictures(2000), max_error=0.3, set_coverage=0.9, out="m.onnx", **IMAGE_OPTIONS
     )["model"]
     tally, faults = Counter(), []
-    with TestClient(create_app(Service(Shelf(Settings([Path("m.onnx")], "cpu", 8, Limits(), None, None))))) as client:
+    with TestClient(
+        create_app(Service(Registry(Settings([Path("m.onnx")], "cpu", 8, Limits(), None, None))))
+    ) as client:
         targets = list(parsers(client, manifest).items())
         for seed in range(count):
             name, target = targets[seed % len(targets)]

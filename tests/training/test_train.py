@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import calwrap
-from calwrap.data.loading import load
 from calwrap.data.splits import with_splits
+from calwrap.inputs.images.sets import load
 from calwrap.training import feeds
 from calwrap.training.checkpoint import Checkpoint
 from tests.samples import write_folders

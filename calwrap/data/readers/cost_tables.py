@@ -3,17 +3,21 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from calwrap.data.classes import positions_of
-from calwrap.data.readers.csv_files import read_table
 from calwrap.data.readers.folders import class_name
+from calwrap.data.tables.cells import as_names
+from calwrap.data.tables.csv_files import CsvFile
+from calwrap.data.tables.csv_header import Hints
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.files import existing_file
 
 ABSTAIN = "abstain"
 MOST_COST = 1e30
+DECISION_WORDS = re.compile(r"\W*(y_?)?(pred|deci|action|answer|guess)", re.IGNORECASE)
 Cells = list[tuple[str, list[tuple[str, str]]]]  # each row's class, and its headings with their costs
 
 
@@ -57,23 +61,28 @@ def _is_abstain(name: str, classes: Sequence[str]) -> bool:
 
 def _csv_cells(path: str | os.PathLike[str], classes: Sequence[str]) -> Cells:
     known = {name.casefold() for name in classes} | {ABSTAIN}
+    header, rows = _read_csv(existing_file(path), classes)
+    filled = [at for at, name in enumerate(header) if name or any(row[at] for row in rows)]
+    others = [at for at in filled if class_name(header[at]).casefold() not in known]
+    naming = [at for at in others if all(class_name(row[at]).casefold() in known for row in rows)]
+    first = (naming or filled)[0]
+    remarks = [at for at in others if not any(re.search(r"\d", row[at]) for row in rows)]
+    columns = [at for at in filled if at != first and at not in remarks]
+    if DECISION_WORDS.match(header[first]):  # the corner says what the rows are
+        return [(header[at], [(row[first], row[at]) for row in rows]) for at in columns]
+    return [(row[first], [(header[at], row[at]) for at in columns]) for row in rows]
 
-    def is_header(cells: list[str]) -> bool:
-        return len(cells) > 2 and not known.isdisjoint(class_name(cell).casefold() for cell in cells[1:])
 
-    table = read_table(existing_file(path), is_header)
-    if table is None:
+def _read_csv(path: Path, classes: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    table = CsvFile(path, Hints([(name,) for name in (*classes, ABSTAIN)]))
+    if len(table.header) < 3 or table.header.first_of([*classes, ABSTAIN]) is None:
         raise CalwrapError(
             f"{path} has no header that names the decisions. Start it with true,{','.join(classes[:3])}"
-            f"{',…' * (len(classes) > 3)} and give each true class a row."
+            f"{',…' if len(classes) > 3 else ''} and give each true class a row."
         )
-    filled = [at for at, name in enumerate(table.header) if name or any(row[at] for row in table.rows.values())]
-    others = [at for at in filled if class_name(table.header[at]).casefold() not in known]
-    naming = [at for at in others if all(class_name(row[at]).casefold() in known for row in table.rows.values())]
-    first = (naming or filled)[0]
-    remarks = [at for at in others if not any(re.search(r"\d", row[at]) for row in table.rows.values())]
-    columns = [at for at in filled if at != first and at not in remarks]
-    return [(row[first], [(table.header[at], row[at]) for at in columns]) for row in table.rows.values()]
+    blocks = table.blocks(range(len(table.header)))
+    columns = ([as_names(column).to_pylist() for column in block.columns] for block in blocks)
+    return table.header.names, [list(row) for some in columns for row in zip(*some, strict=True)]
 
 
 def _each_once(title: str, kind: str, names: list[str], classes: Sequence[str]) -> list[int]:

@@ -45,6 +45,12 @@ def image_files(folder: Path) -> list[Path]:
     return found
 
 
+def images_in(folder: Path) -> list[Path]:
+    if not (files := image_files(folder)):
+        raise CalwrapError(f"{folder} has no images in it.")
+    return files
+
+
 def class_name(text: str) -> str:
     """macOS stores accents decomposed, so a name is composed before it is compared."""
     return unicodedata.normalize("NFC", text.encode(errors="replace").decode().strip())

@@ -1,6 +1,6 @@
 """Data from Python: (inputs, labels), a dict of arrays, or a torch Dataset or DataLoader."""
 
-import dataclasses
+import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
@@ -12,14 +12,8 @@ import numpy as np
 from PIL import Image
 
 from calwrap.data.images import GREY_MODES, decode, to_pillow
-from calwrap.data.readers.arrays import from_columns
-from calwrap.data.readers.records import frame_block, is_frame, is_records
-from calwrap.data.readers.table_formats import TITLE
-from calwrap.data.readers.tables import read_labelled, read_unlabelled
-from calwrap.data.roles import NO_ROLES, Roles
-from calwrap.data.rows import WHOLE, Dataset, Rows
-from calwrap.data.sources import UNNAMED, FileSource
-from calwrap.data.texts import TEXT
+from calwrap.data.sources import UNNAMED, ArraySource, FileSource, Source
+from calwrap.data.tables.frames import TITLE
 from calwrap.schema.errors import CalwrapError
 
 
@@ -27,59 +21,54 @@ def as_array(value: Any) -> np.ndarray:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() else value
-    array = np.asarray(value)
-    return array.astype(str) if array.dtype.kind == "O" else array
+    has_text = isinstance(value, list) and any(isinstance(each, str) for each in value)
+    try:
+        return np.asarray(value, object if has_text else None)
+    except ValueError as error:
+        raise CalwrapError(f"{TITLE} has rows of different lengths. Pad them to one.") from error
 
 
-def as_table(given: Any, roles: Roles) -> Any:
-    """A DataFrame, rows as dicts, or a text model's sentences, in a form that the table readers take. Or else None."""
-    if is_frame(given) or (roles.intake and is_records(given)):
-        return given
-    if roles.intake and isinstance(given, Mapping):
-        by_input = all(port.name in given for port in roles.intake.ports)
-        flat = all(len(getattr(each, "shape", (0,))) == 1 and np.iterable(each) for each in given.values())
-        nested = any(isinstance(each, list) and each and isinstance(each[0], list) for each in given.values())
-        by_column = roles.intake.takes_text or (roles.intake.takes_columns and len(roles.intake.names) > 1)
-        return given if flat and by_column and not (by_input or nested) else None
-    if roles.intake and roles.intake.takes_text and hasattr(given, "__len__"):
-        texts = np.ravel(given) if isinstance(given, np.ndarray) else [given] if isinstance(given, str) else given
-        if any(isinstance(each, str) for each in texts):
-            return frame_block(TITLE, {TEXT: texts})
+def is_pair(given: Any, labelled: bool) -> bool:
+    """(inputs, labels), and not two rows."""
+    if not isinstance(given, tuple | list) or len(given) != 2 or isinstance(given[0], tuple):
+        return False
+    is_one_value = isinstance(given[1], str | bytes | os.PathLike | Mapping) or not hasattr(given[1], "__len__")
+    return not is_one_value and (labelled or isinstance(given, tuple) or hasattr(given[0], "shape"))
+
+
+def named_arrays(inputs: Any, labels: Any, labelled: bool) -> dict[str, np.ndarray] | None:
+    """None for a Dataset or a DataLoader. Unless all rows are `labelled`, one array will do."""
+    if labels is not None:
+        return _columns((inputs, labels))
+    if isinstance(inputs, Mapping):
+        return _columns(inputs)
+    if not labelled and hasattr(inputs, "shape"):
+        return _columns({UNNAMED: inputs})
+    if hasattr(inputs, "shape") or not (hasattr(inputs, "__iter__") or hasattr(inputs, "__getitem__")):
+        raise CalwrapError(
+            "data must be a name, a path, a DataFrame, (inputs, labels), a dict of arrays, a Dataset or a DataLoader, "
+            f"not {type(inputs).__name__}."
+        )
     return None
 
 
-def from_object(data: Any, labelled: bool = True, roles: Roles = NO_ROLES) -> Dataset:
-    """Unless `labelled`, an array will do, and so will items that are inputs alone."""
-    if not labelled and (table := as_table(data, roles)) is not None:
-        return read_unlabelled(table, roles)
-    if (is_frame(data) or is_records(data) or isinstance(data, Mapping)) and as_table(data, roles) is not None:
-        return read_labelled(data, roles)
-    if isinstance(data, tuple | list) and len(data) == 2 and (table := as_table(data[0], roles)) is not None:
-        inputs = read_unlabelled(table, roles).split(WHOLE)
-        dataset = from_columns(TITLE, {UNNAMED: inputs.index, "labels": as_array(data[1])})
-        return dataclasses.replace(dataset, splits={WHOLE: Rows.of(inputs.source, dataset.split(WHOLE).labels)})
-    if not labelled and hasattr(data, "shape"):
-        data = {UNNAMED: data}
-    if isinstance(data, Mapping) or (
-        isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple)
-    ):
-        return from_columns(TITLE, _columns(data), labelled, roles)
-    if isinstance(data, np.ndarray) or not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
-        raise CalwrapError(
-            "data must be a name, a path, (inputs, labels), a dict of arrays, a Dataset or a DataLoader, "
-            f"not {type(data).__name__}."
-        )
-    if labelled and roles != NO_ROLES:
-        raise CalwrapError("label=, id= and by= name columns, so they need a file or a dict of arrays.")
-    # Each item is read once and kept on disk, since a Dataset may be random and a DataLoader shuffled.
-    folder = Path(tempfile.mkdtemp(prefix="calwrap-"))
-    try:
-        dataset = _spooled(_batches(data, labelled), folder, _class_names(data), labelled)
-    except BaseException:
-        rmtree(folder, ignore_errors=True)
-        raise
-    weakref.finalize(dataset.split(WHOLE).source, rmtree, folder, ignore_errors=True)
-    return dataset
+class Spool:
+    """Each item is read once and kept on disk, since a Dataset may be random and a DataLoader shuffled."""
+
+    def __init__(self, data: Any, labelled: bool) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="calwrap-"))
+        try:
+            inputs, files, labels = _spooled(_batches(data, labelled), folder, labelled)
+        except BaseException:
+            rmtree(folder, ignore_errors=True)
+            raise
+        self.source: Source = FileSource(files) if files else ArraySource(inputs)
+        weakref.finalize(self.source, rmtree, folder, ignore_errors=True)
+        self.columns = {"images": np.arange(len(files))} if files else dict(inputs)
+        if labelled:
+            self.columns["labels"] = np.concatenate(labels)
+        if labelled and (classes := _class_names(data)) is not None:
+            self.columns["classes"] = np.asarray(classes)
 
 
 def _class_names(data: Any) -> Any:
@@ -125,21 +114,22 @@ def _batches(data: Any, labelled: bool) -> Iterator[dict[str, np.ndarray]]:
         yield columns(tuple(map(one_row, item[:2])) if isinstance(item, tuple | list) else one_row(item))
 
 
-def _spooled(batches: Iterator[dict[str, np.ndarray]], folder: Path, classes: Any, labelled: bool) -> Dataset:
-    labels, files, layouts = [], list[Path](), dict[str, Any]()
+def _spooled(
+    batches: Iterator[dict[str, np.ndarray]], folder: Path, labelled: bool
+) -> tuple[dict[str, np.ndarray], list[Path], list[np.ndarray]]:
+    """The arrays or the image files that were written, and each batch's labels."""
+    labels, files, layouts = list[np.ndarray](), list[Path](), dict[str, Any]()
     for batch in batches:
-        if not labelled:
-            batch["labels"] = np.zeros(len(next(iter(batch.values()))), np.int64)
-        if "labels" not in batch:
+        if labelled and "labels" not in batch:
             raise CalwrapError(f'{TITLE} has items with no "label".')
-        labels.append(batch.pop("labels"))
+        labels.append(batch.pop("labels", np.empty(0)))
         if "images" in batch:  # as files, because their sizes may differ
             for pixels in batch["images"]:
                 files.append(folder / f"{len(files)}.ppm")
                 to_pillow(decode(pixels, 1 if pixels.size == pixels.shape[0] * pixels.shape[1] else 3)).save(files[-1])
             continue
         for name, array in batch.items():
-            if array.dtype.kind in "US":
+            if array.dtype.kind in "USO":
                 continue
             path, dtype, shape = layouts.setdefault(name, (folder / str(len(layouts)), array.dtype, array.shape[1:]))
             if array.shape[1:] != shape:
@@ -151,8 +141,4 @@ def _spooled(batches: Iterator[dict[str, np.ndarray]], folder: Path, classes: An
     if not labels:
         raise CalwrapError(f"{TITLE} has no rows.")
     columns = {name: np.memmap(path, dtype, "r").reshape(-1, *shape) for name, (path, dtype, shape) in layouts.items()}
-    named = {} if classes is None else {"classes": np.asarray(classes)}
-    inputs = columns or {"images": np.arange(len(files))}
-    dataset = from_columns(TITLE, inputs | named | {"labels": np.concatenate(labels)})
-    rows = dataset.split(WHOLE)
-    return dataclasses.replace(dataset, splits={WHOLE: Rows.of(FileSource(files), rows.labels) if files else rows})
+    return dict(columns), files, labels

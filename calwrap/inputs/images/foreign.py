@@ -1,0 +1,33 @@
+"""Sets that belong to none of a model's classes, on which it should abstain."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from calwrap.data.named import NAMED
+from calwrap.data.named_sets import is_named
+from calwrap.data.reading import read
+from calwrap.data.roles import Roles
+from calwrap.data.rows import Rows
+from calwrap.data.sources import ArraySource
+from calwrap.inputs.modality import Modality
+from calwrap.schema.errors import CalwrapError, listing
+
+GAUSSIAN = "gaussian"
+GAUSSIAN_ROWS = 1024
+
+
+def gaussian_noise(size: tuple[int, int], mean: Sequence[float], std: Sequence[float], seed: int) -> Rows:
+    """Images whose pixels have this mean and deviation in each channel, clipped to the pixel range."""
+    random = np.random.default_rng(seed)
+    images = np.empty((GAUSSIAN_ROWS, *size, len(mean)), np.uint8)
+    for image in images:
+        image[:] = np.rint(255 * (random.standard_normal(image.shape, np.float32) * std + mean).clip(0, 1))
+    return Rows.unlabelled(ArraySource({"images": images}), GAUSSIAN_ROWS)
+
+
+def foreign_rows(name: str, allow_download: bool, modality: Modality) -> Rows:
+    if not is_named(name) and not Path(name).exists():
+        raise CalwrapError(f'--ood "{name}" is neither a path nor one of: {listing([GAUSSIAN, *NAMED])}.')
+    return read(name, Roles(labelled="none"), modality, allow_download).any_rows()

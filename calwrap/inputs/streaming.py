@@ -1,0 +1,54 @@
+"""Feed a table a block at a time, so that it need not fit in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from calwrap.data.roles import RoleColumns, Roles
+from calwrap.data.table_reader import TableReader
+from calwrap.data.tables.blocks import Tabular
+from calwrap.data.tables.cells import as_names, as_text
+from calwrap.inputs.modality import Feeds, Modality
+
+TEXTS = 2**11  # are tokenised at a time
+
+
+@dataclass(frozen=True)
+class FeedBlock:
+    """Some rows of a table, ready for the model."""
+
+    start: int  # how many came before
+    ids: pa.Array  # text: from the id column, or else the rows' numbers from 0
+    feeds: Feeds
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def rows(self, start: int, stop: int) -> "FeedBlock":
+        feeds = {name: each[start:stop] for name, each in self.feeds.items()}
+        return FeedBlock(self.start + start, self.ids[start:stop], feeds)
+
+
+def feed_blocks(
+    modality: Modality, table: Tabular, id_column: str | None = None, step: int | None = None
+) -> Iterator[FeedBlock]:
+    step = step or (TEXTS if modality.tokenizer else 2**31)
+    roles = Roles(id=id_column, labelled="none")
+    if id_column:
+        table.header.required([id_column], " for --id")
+    others = RoleColumns.find(table.header, roles, modality.reading, modality.input_words)
+    reader = TableReader(table, roles, modality, others)
+    id_at = table.header.find("id") if others.id is None else others.id
+    if id_at is not None and others.id is None and "id" in modality.classes and id_at in reader.choice.positions:
+        id_at = None
+    start = 0
+    for inputs, beside in reader.blocks([] if id_at is None else [id_at]):
+        ids = as_names(beside.columns[0]) if beside.columns else as_text(pa.array(start + np.arange(len(inputs))))
+        for at in range(0, len(inputs), step):
+            some = inputs.rows(at, at + step)
+            yield FeedBlock(
+                start + at, ids[at : at + step], modality.feeds(modality.arrays(some), np.arange(len(some)))
+            )
+        start += len(inputs)

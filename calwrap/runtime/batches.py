@@ -1,0 +1,19 @@
+"""Run feeds in the batches that their modality makes of them."""
+
+import numpy as np
+
+from calwrap.inputs.modality import Feeds, Modality
+from calwrap.runtime.sessions import Session, stacked
+
+
+def run_in_batches(session: Session, modality: Modality, feeds: Feeds, most_rows: int) -> dict[str, np.ndarray]:
+    """The outputs are in the order of the feeds."""
+    places, parts = [], []
+    for batch in modality.batches(feeds, 1 if modality.spec.row_by_row else most_rows, session.on_cpu):
+        places.append(batch.rows)
+        parts.append(session.run(batch.feeds))
+    outputs = stacked(parts) if len(parts) > 1 else parts[0]
+    if isinstance(places[0], slice):
+        return outputs
+    order = np.argsort(np.r_[tuple(places)])
+    return {name: values[order] for name, values in outputs.items()}

@@ -1,0 +1,45 @@
+"""How rows are read. `wrap` and `export` settle it, the manifest records it, and every later command applies it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from calwrap.schema.port import Port
+
+TOKENIZER_KEY = "calwrap.tokenizer"  # metadata: a text model's tokenizer.json
+CATEGORIES_KEY = "calwrap.categories"  # metadata: for each column of a table, the values that the model knows
+
+Kind = Literal["image", "tensor", "table", "text", "scores", "arrays"]
+ColumnType = Literal["number", "whole number", "category", "text", "path"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    kind: Kind
+    columns: tuple[str, ...] = ()  # the headings that feed the model, in its order. None, if it was given arrays
+    types: tuple[ColumnType, ...] = ()  # of those columns
+    separator: str | None = None  # of the calibration rows, if they were a CSV
+    decimal: Literal[".", ","] | None = None  # the mark that their numbers had
+    label_columns: tuple[str, ...] = ()
+    label_numbers: tuple[int, ...] | None = None  # the number that stands for each class, if labels were numbers
+    id_column: str | None = None
+    truncation_side: Literal["left", "right"] | None = None  # the end that a long text loses
+
+
+def own_kind(ports: Sequence[Port], metadata: Mapping[str, str]) -> Kind:
+    """What a model takes if it keeps its own inputs. This is guessed once, for the record."""
+    if TOKENIZER_KEY in metadata:
+        return "text"
+    if not all(len(port.shape) in (1, 2) for port in ports) or any(map(_holds_tokens, ports)):
+        return "arrays"
+    lone_string = [(port.dtype.kind, port.width or 1) for port in ports] == [("O", 1)]
+    if lone_string and CATEGORIES_KEY not in metadata:
+        return "text"
+    return "table" if len(ports) == 1 or all(port.width for port in ports) else "arrays"
+
+
+def _holds_tokens(port: Port) -> bool:
+    if port.width == 1 or port.dtype.kind not in "biu":
+        return False
+    return not port.width or bool(re.search("ids|mask|token", port.name.lower()))
