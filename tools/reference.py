@@ -27,7 +27,7 @@ def commands_page() -> Iterator[str]:
         yield inspect.cleandoc(command.help or "")
         yield f"```text\n{' '.join([context.command_path, *command.collect_usage_pieces(context)])}\n```"
         for heading, records in _sections(command, context).items():
-            if rows := [f"| {_code(flag)} | {_cell(meaning)} |" for flag, meaning in records if flag != "--help"]:
+            if rows := [f"| {_code(flag)} | {_cell(meaning)} |" for flag, meaning in records if "--help" not in flag]:
                 yield "\n".join([f"| {heading} | Meaning |", "|---|---|", *rows])
 
 

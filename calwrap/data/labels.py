@@ -19,6 +19,7 @@ from calwrap.system.notices import warn
 class Labels:
     values: np.ndarray  # as `Rows.labels`: positions in `classes` or NO_LABEL, or else the bare numbers
     classes: tuple[str, ...] | None
+    cells: Block | None = None  # that they were read from
 
     @classmethod
     def none(cls, rows: int) -> "Labels":
@@ -27,6 +28,11 @@ class Labels:
     @property
     def names(self) -> list[str]:
         return list(map(str, np.unique(self.values))) if self.classes is None else list(self.classes)
+
+    def place_of(self, name: str) -> str:
+        """The first row that has this label, for a message."""
+        assert self.cells and self.classes
+        return self.cells.place(int((self.values == self.classes.index(name)).argmax()))
 
     def under(self, classes: tuple[str, ...]) -> "Labels":
         """By position in other classes, which hold these in some letter case."""
@@ -61,7 +67,7 @@ def read_labels(
         names = _spelled_alike(block.title, names, np.bincount(which))
     classes = class_order(set(names) - absent)
     positions = {name: k for k, name in enumerate(classes)}
-    return Labels(np.array([positions.get(name, NO_LABEL) for name in names])[which], classes)
+    return Labels(np.array([positions.get(name, NO_LABEL) for name in names])[which], classes, block)
 
 
 def _distinct(block: Block, at: int) -> tuple[list[str], np.ndarray]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from calwrap.data.labels import Labels
 from calwrap.data.roles import RoleColumns, Roles
 from calwrap.data.tables.blocks import Block, Notation, Tabular
+from calwrap.data.tables.header import word_of
 from calwrap.data.tables.numbers import marks_shown
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.reading import ColumnType, Reading
@@ -71,7 +72,9 @@ class TableReader:
             return record
         mark: Any = self.notation.mark
         types = tuple(self.choice.types)
-        return replace(record, columns=tuple(self.headings), types=types, separator=self.table.separator, decimal=mark)
+        respelled = list(map(word_of, self.headings)) == list(map(word_of, record.columns))
+        columns = record.columns if respelled else tuple(self.headings)
+        return replace(record, columns=columns, types=types, separator=self.table.separator, decimal=mark)
 
     def _notation(self, record: Reading, settling: bool) -> Notation:
         """A file like the calibration rows is read as they were. In another kind of file, nothing is ever grouped."""

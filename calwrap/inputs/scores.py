@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from calwrap.data.classes import positions_of
+from calwrap.data.labels import Labels
 from calwrap.data.readers.folders import class_name
 from calwrap.data.roles import Roles
 from calwrap.data.rows import Dataset, Rows
@@ -73,7 +74,7 @@ class Scores(Modality):
         if not found.by_name and self.reading.columns and any(sample.headings):
             table.header.required(self.reading.columns, ", which the file takes")
         if not found.by_name and labels and not several:
-            _check_labels_are_columns(sample, found, seen)
+            _check_labels_are_columns(sample, found, labels)
         if extras := [name for at, name in enumerate(sample.headings) if at not in set(found.positions)]:
             warn(f"{table.title}: ignoring the columns {listing(extras)}, which are not classes.")
         return replace(found, positions=[spare[numeric[at]] for at in found.positions])
@@ -139,16 +140,18 @@ def _class_order(title: str, names: tuple[str, ...], known: tuple[str, ...], wid
     return order
 
 
-def _check_labels_are_columns(sample: Block, found: ScoreColumns, labels: list[str]) -> None:
+def _check_labels_are_columns(sample: Block, found: ScoreColumns, labels: Labels) -> None:
     """Headings that name only some of the labels are no mere positions."""
     headings = [sample.headings[at] for at in found.positions]
-    if len(headings) < 2 or all(label.lstrip("-").isdecimal() for label in labels):
+    if len(headings) < 2 or labels.classes is None:
         return
-    strays = [label for label in labels if not any(mentions(heading, label) for heading in headings)]
+    strays = [label for label in labels.classes if not any(mentions(heading, label) for heading in headings)]
     if not strays:
         raise CalwrapError(f"{sample.title} names its classes in several ways: {listing(headings)}. Use one.")
-    if len(strays) < len(labels) or len(labels) > len(headings):
-        raise CalwrapError(f'{sample.title}: the label "{strays[0]}" is none of the columns {listing(headings)}.')
+    if len(strays) < len(labels.classes) or len(labels.classes) > len(headings):
+        raise CalwrapError(
+            f'{labels.place_of(strays[0])}: the label "{strays[0]}" is none of the columns {listing(headings)}.'
+        )
 
 
 def check_scores(title: str, rows: Rows, expected: str | None = None, multi_label: bool = False) -> np.ndarray:
@@ -171,7 +174,7 @@ def check_scores(title: str, rows: Rows, expected: str | None = None, multi_labe
             improbable.append(improbable_rows(block, multi_label or rows.multi_label))
     if not (usable := np.concatenate(valid)).all():
         where = rows.source.name(rows.index[usable.argmin()])
-        raise CalwrapError(f"{title}, {where}: a score is missing, NaN or infinite. Mend or remove the row.")
+        raise CalwrapError(f"{title}, {where}: a score is NaN, missing or infinite. Mend or remove the row.")
     mask = np.concatenate(improbable)
     if expected == "probabilities" and mask.any():
         where = rows.source.name(rows.index[mask.argmax()])

@@ -10,7 +10,7 @@ WORDS = "auto|none|off|adaptive|logits|probabilities|cpu|cuda|int8|gaussian|all|
 FLAG = re.compile(
     rf""""[^"]*"|`[^`]*`|\b(?:calwrap [a-z]+|pip [a-z]+)(?: (?:--|\S*[./])\S*[^\s.,])+"""
     rf"|(?<![^\s(])--(?P<name>[a-z][a-z-]*[a-z])"
-    rf"(?: (?P<value>'[^']*'|(?:{WORDS})\b|[\d.]*\d\b(?!,\S)|\S+[=,]\S*[^\s.,]))?"
+    rf"(?: (?P<value>'[^']*'|(?:{WORDS})\b|\S+[=,]\S*[^\s.,]|[\d.]*\d\b))?"
 )
 
 

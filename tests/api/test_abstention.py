@@ -159,9 +159,9 @@ def test_prediction_sets_cover_and_hold_the_label(cli, asked):
     ("options", "message"),
     [
         ({"coverage": 0.9, "max_error": 0.1}, "not both"),
-        ({"delta": 0.1}, "needs --max-error"),
+        ({"delta": 0.1}, "needs max_error="),
         ({"max_error": 5}, "between 0 and 1"),
-        ({"temperature": "adaptive", "shift": "T1"}, "Leave out --shift"),
+        ({"temperature": "adaptive", "shift": "T1"}, "Leave out shift="),
         ({"temperature": "adaptive", "rows": 60}, "needs the novelty score"),
         ({"novelty_rate": 0.2}, "refuses too much"),
         ({"covrage": 0.9}, 'no option "covrage"'),

@@ -95,7 +95,7 @@ def test_another_class_order_stops_the_file_and_is_named(cli):
     cli("wrap", "--data", data, fails="--classes 'lime,lemon,key lime'")
     assert not list(Path().glob("*.onnx"))
     assert wrapped(data, classes=",".join(FRUIT))[1] == pytest.approx(ACCURACY)
-    with pytest.raises(calwrap.CalwrapError, match="--classes 1,0"):
+    with pytest.raises(calwrap.CalwrapError, match='classes="1,0"'):
         calwrap.wrap(data={"logits": -ODDS[:, None], "labels": SECOND})
 
 
@@ -139,7 +139,7 @@ def test_splits_are_never_classes(cli, photos, header):
     cli("train", "--data", "list.csv", fails='"label" column')
 
 
-@pytest.mark.parametrize(("options", "advice"), [({}, "--mean 0.485"), ({"mean": 0.5, "std": 0.5}, "BGR")])
+@pytest.mark.parametrize(("options", "advice"), [({}, 'mean="0.485'), ({"mean": 0.5, "std": 0.5}, "BGR")])
 def test_a_better_normalisation_is_named(options, advice):
     """The classes are a red that is high, a red that is low, and one that is neither."""
     pixels = np.full((400, 4, 4, 3), 128, np.uint8)

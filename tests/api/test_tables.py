@@ -12,8 +12,9 @@ import pytest
 import calwrap
 from calwrap.calibration.ranges import Ranges, far_threshold
 from calwrap.data.tables import csv_files
-from calwrap.data.tables.cells import as_numbers, decimal_mark
+from calwrap.data.tables.blocks import Block, Notation
 from calwrap.data.tables.frames import column_of
+from calwrap.data.tables.numbers import as_numbers
 from tests.table_models import loans
 
 ROWS = loans(300, 2)
@@ -132,9 +133,10 @@ def test_predict_streams_blocks_and_keeps_ids(cli, model, monkeypatch):
     ],
 )
 def test_a_doubtful_table_writes_nothing(cli, model, text, message):
-    Path("out.csv").write_text("earlier")
+    cli("predict", model, saved(ROWS.to_csv()), "--csv", "out.csv")
+    earlier = Path("out.csv").read_text()
     assert "scores" not in cli("predict", model, saved(text), "--csv", "out.csv", fails=message).stderr
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == earlier
 
 
 def test_categories_spelled_otherwise_stop_the_file(cli, loan_files):
@@ -148,7 +150,8 @@ def test_numbers_come_back_from_any_way_of_writing_them():
         values = (random.normal(size=20) * 10.0 ** random.integers(0, 7, 20)).round(2)
         marks = str.maketrans(",.", random.choice([",.", ".,", " ,", "'."]))
         cells = [format(each, random.choice([",.2f", ".2f"])).translate(marks) for each in values]
-        assert as_numbers(column_of(cells), decimal_mark(cells, ";")).tolist() == values.tolist()
+        block = Block("", ["a"], [column_of(cells)], np.arange(len(cells)), notation=Notation(None))
+        assert as_numbers(block)[0].tolist() == values.tolist()
 
 
 def test_a_matrix_model_has_the_gate_and_refuses_a_column_too_many(cli):

@@ -40,7 +40,7 @@ def test_a_long_text_is_said_to_be_cut_short(cli, review_model):
     Path("some.txt").write_text("good, great\n\n" + "dull " * 16 + "great " * 10**5)
     done = cli("predict", review_model, "some.txt", "--json")
     found = [(each["class"], each["truncated"]) for each in json.loads(done.stdout)["predictions"]]
-    assert found[1] == ("negative", True) and not found[0][1] and "1 texts are over 16 tokens" in done.stderr
+    assert found[1] == ("negative", True) and not found[0][1] and "1 texts are longer than 16 tokens" in done.stderr
 
 
 def test_a_text_file_is_evaluated_and_wrapped_again(cli, review_model):

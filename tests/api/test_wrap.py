@@ -122,7 +122,7 @@ def test_several_outputs(cli):
     assert wrapped(model, **IMAGE_OPTIONS)[0]["source"]["output"] == "a"
     model.graph.node.append(onnx.helper.make_node("Neg", ["a"], ["b"]))
     model.graph.output.append(tensor("b", np.float32, ["N", 3]))
-    with pytest.raises(ValueError, match=r"any of: a, b\. Choose with --source-output"):
+    with pytest.raises(ValueError, match=r"any of: a, b\. Choose with source_output="):
         wrapped(model, **IMAGE_OPTIONS)
     with pytest.warns(CalwrapWarning, match="class order .*normalisation.*channel order"):
         wrapped(model, source_output="b", **IMAGE_OPTIONS)
@@ -232,4 +232,4 @@ def test_a_table_model_refuses_other_columns_or_classes_in_another_order(cli):
     cli("wrap", "m.onnx", "--data", "val.csv", "--classes", "low,mid,high", fails="in the order high, low, mid")
     cli("wrap", "m.onnx", "--data", "val.csv")
     for command in "evaluate", "wrap":
-        cli(command, OUT, "--data", "other.csv", fails='called "y", which the model takes')
+        cli(command, OUT, "--data", "other.csv", fails='no column "y", which the model takes')

@@ -8,8 +8,12 @@ import h5py
 import numpy as np
 import pytest
 
+from calwrap.data import reading
+from calwrap.data.roles import Roles
 from calwrap.data.splits import with_splits
 from calwrap.inputs.images.sets import load
+from calwrap.inputs.kinds import new_modality
+from calwrap.schema.reading import Reading
 from tests.samples import write_folders
 
 CLEAN = "path,label\nimg/cat/0.png,cat\nimg/dog/0.png,dog\nimg/cat/1.png,cat\n"
@@ -47,8 +51,26 @@ def test_a_spreadsheets_csv_reads_like_a_clean_one(read, variant):
     assert [rows.source.name(row) for row in range(3)] == ["cat/0.png", "dog/0.png", "cat/1.png"]
 
 
-def test_scores_with_decimal_commas_and_an_index(read):
-    rows = read(";logit_0;logit_1;Label;Remarks\n0;1,5;−2;1,0;checked\n1;2e-1;0;0\n").split("all")
+def scores_in(text):
+    Path("s.csv").write_text(text)
+    return reading.read("s.csv", Roles(settling=True), new_modality(Reading("scores")))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b,label\n1,x,0\n1,2,0", 'line 2: "x" under "b" is not a number'),
+        ("cat,dog,label\n1,2,cat\n3,4,dgo", 'line 3: the label "dgo" is none of the columns'),
+        ("a,b\n1,2", 'no "label" column'),
+    ],
+)
+def test_doubtful_scores_name_the_cause(text, message):
+    with pytest.raises(ValueError, match=message):
+        scores_in(text)
+
+
+def test_scores_with_decimal_commas_and_an_index():
+    rows = scores_in(";logit_0;logit_1;Label;Remarks\n0;1,5;−2;1,0;checked\n1;2e-1;0;0\n").split("all")
     assert rows.source.columns["scores"].tolist() == [[1.5, -2], [0.2, 0]] and rows.labels.tolist() == [1, 0]
 
 
@@ -67,9 +89,7 @@ def test_a_split_column_is_obeyed(read):
         (CLEAN + "img/dog/1.png,dog.", "Spell a class one way"),
         ("path,label\nimg/cat/0.png,a\nimg/dog/0.png,A", "Spell a class one way"),
         (CLEAN + "img/dog/1.png,dog,big", "line 5: there are 3 cells"),
-        ("a,b,label\n1,x,0\n1,2,0", 'line 2: "x" under "b" is not a number'),
-        ("cat,dog,label\n1,2,cat\n3,4,dgo", 'line 3: the label "dgo" is none of the columns'),
-        ("a,b\n1,2", 'no header with a "label"'),
+        ("a,b\n1,2", "has no header"),
         ("path,label\n", "no rows"),
     ],
 )

@@ -12,6 +12,7 @@ from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
 from calwrap.fitting.calibration_rows import CalibrationData
+from calwrap.schema.reading import Reading
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import miscalibrated
 
@@ -37,7 +38,7 @@ def test_every_copy_of_one_of_50000_training_images_is_found(training, copies, f
 
 
 def test_a_promise_leaves_out_a_few_copies(training):
-    data = CalibrationData(None, "all", images(IMAGES[:5], IMAGES[50_000:]), None, training)
+    data = CalibrationData(None, "all", images(IMAGES[:5], IMAGES[50_000:]), None, training, Reading("image"), ())
     with pytest.warns(calwrap.CalwrapWarning, match="5 of 10,005. They are left out"):
         assert data.unseen(promising=True).rows.index[0] == 5
 

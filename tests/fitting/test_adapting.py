@@ -107,10 +107,10 @@ def test_a_backbone_tensor_called_decision_does_not_clash():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_error": 0.1}, "no labels to certify --max-error"),
-        ({"set_coverage": 0.9}, "no labels to certify --set-coverage"),
+        ({"max_error": 0.1}, "max_error=, not both: the new rows have no labels"),
+        ({"set_coverage": 0.9}, "set_coverage=, not both: the new rows have no labels"),
         ({"temperature": "adaptive"}, "twice"),
-        ({"temperature": 2}, "Pass --data"),
+        ({"temperature": 2}, "Pass data="),
         ({"adapt": tinted(5, 0)[0]}, "needs 20 rows"),
         ({"adapt": "nowhere"}, "does not exist"),
     ],

@@ -125,13 +125,13 @@ def test_with_adapt_a_prior_is_the_new_rows_mix():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"prior": "sick=0.2", "max_error": 0.1}, "does not survive another. --max-miss"),
+        ({"prior": "sick=0.2", "max_error": 0.1}, "does not survive another. max_miss="),
         ({"prior_from": LOGITS, "max_error": "sick=0.1"}, "does not survive"),
-        ({"prior": "sick=0.2", "set_coverage": 0.9}, "--set-coverage would be certified"),
+        ({"prior": "sick=0.2", "set_coverage": 0.9}, "set_coverage= would be certified"),
         ({"prior": "sick=0.2,normal=0.2"}, "add up to 0.4"),
         ({"prior": 0.2}, "needs a class"),
         ({"prior": "sick=0.2", "prior_from": LOGITS}, "not both"),
-        ({"adapt": LOGITS, "prior_from": LOGITS}, "Choose one"),
+        ({"adapt": LOGITS, "prior_from": LOGITS}, "adapt= or prior_from=, not both"),
         ({"prior_from": LOGITS[:5]}, "needs 20 rows"),
     ],
 )
@@ -166,4 +166,4 @@ def test_figures_for_each_class_and_group(cli):
         assert sick["intervals"]["missed"] == pytest.approx(list(interval))
     assert set(whole["groups"]["2"]) >= set(whole) - {"groups", "rehearsed"}
     assert "<b>north</b>" in cli(*run, "--report", "r.html").stdout and "&lt;b&gt;north" in Path("r.html").read_text()
-    cli("evaluate", "m.onnx", "--data", "t.csv", "--by", "town", fails='not one column "town"')
+    cli("evaluate", "m.onnx", "--data", "t.csv", "--by", "town", fails='no column "town"')

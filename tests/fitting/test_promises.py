@@ -155,7 +155,7 @@ def test_equal_scores_are_warned_of_and_rows_that_share_an_id_count_once(cli):
     assert json.loads(result.stdout)["model"]["guarantee"]["tested_rows"] == 150
     result = cli("wrap", "--data", saved(rows), "--max-error", 0.1, "--json")
     assert json.loads(result.stdout)["model"]["guarantee"]["tested_rows"] == 1200 and "same scores" in result.stderr
-    cli("wrap", "--data", "s.csv", "--label", "truth", "--id", "who", fails='not one column "who"')
+    cli("wrap", "--data", "s.csv", "--label", "truth", "--id", "who", fails='no column "who"')
     assert "T0" in cli("evaluate", "s.calibrated.onnx", "--data", "s.npz", "--split", "all").stdout
 
 

@@ -85,11 +85,11 @@ def test_a_clash_names_both_packages(cli, install):
         ("1 / 0", 'The plugin "mine" failed: ZeroDivisionError: division by zero (faulty.py, line 9)'),
     ],
 )
-def test_a_bad_loss_stops_training_and_spares_the_earlier_model(cli, install, body, message):
+def test_a_bad_loss_stops_training_and_spares_the_earlier_model(cli, checkpoint, install, body, message):
     install("faulty", PLUGIN.format(name="mine", body=body))
-    Path("model.pt").write_text("earlier")
+    shutil.copy(checkpoint, "model.pt")
     cli("train", "--plugin", "mine", fails=message)
-    assert Path("model.pt").read_text() == "earlier"
+    assert Path("model.pt").read_bytes() == checkpoint.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_rows_and_texts_get_the_predictors_answers(client, loan_files, review_mo
         ("loans", {"json": {"rows": [ROW | {"age": [1]}]}}, 400, "not a number"),
         ("loans", {"json": {"rows": [ROW] * 21}}, 413, "limit"),
         ("loans", {"files": {"file": ("a.csv", ROWS.to_csv())}}, 413, "limit"),
-        ("loans", {"files": {"file": ("a.csv", "age\n3")}}, 400, "a.csv has not one column"),
+        ("loans", {"files": {"file": ("a.csv", "age\n3")}}, 400, "a.csv has no column"),
         ("reviews", {"json": {"texts": "one"}}, 400, "must be a list"),
         ("reviews", {"json": {"texts": [None]}}, 400, "must be a string"),
         ("reviews", {"content": b"{"}, 400, "not JSON"),

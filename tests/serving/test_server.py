@@ -110,9 +110,7 @@ def test_requests_of_different_shapes_at_once_each_get_their_own_answer(client, 
 def test_waiting_requests_share_a_run_by_shape_and_a_bad_one_fails_alone(models, monkeypatch):
     model, shapes = LoadedModel(models[0], "cpu"), []
     run = model.session.run
-    monkeypatch.setattr(
-        model.session, "run", lambda feeds, step: shapes.append(feeds["image"].shape) or run(feeds, step)
-    )
+    monkeypatch.setattr(model.session, "run", lambda feeds: shapes.append(feeds["image"].shape) or run(feeds))
 
     async def together(sizes):
         batcher = Batcher(model, 64, lambda outputs: outputs)

@@ -21,13 +21,19 @@ from PIL import Image
 import calwrap
 from calwrap.cli.describe import print_manifest
 from calwrap.data.readers.idx import read_idx
+from calwrap.data.reading import read
+from calwrap.data.roles import Roles
+from calwrap.data.tables.csv_header import Hints
+from calwrap.data.tables.formats import open_table
 from calwrap.inputs.images.sets import load
+from calwrap.inputs.kinds import new_modality
 from calwrap.monitoring.answer_log import read_log
 from calwrap.monitoring.expectation import Expectation
 from calwrap.plugin.discovery import discover
 from calwrap.plugin.specs import parse
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.migrations.manifests import manifest_from
+from calwrap.schema.reading import Reading
 from calwrap.schema.results import manifest_json
 from calwrap.serving.app import Service, create_app
 from calwrap.serving.limits import Limits
@@ -90,6 +96,24 @@ def written(name, content):
     return Path(name)
 
 
+def all_rows(path):
+    table = open_table(path, Hints([("id",), ("text",)]))
+    blocks = list(table.blocks(range(len(table.header))))
+    return [row for block in blocks for row in zip(*(each.to_pylist() for each in block.columns), strict=True)]
+
+
+def count_rows(rng):
+    """Damage stays inside its own line, so every line must come out as a row, unless the file is refused."""
+    separator = rng.choice([b",", b";", b"\t"])
+    texts = [b'"a, b"', b"plain words", b'5" disk', b"text", b""]
+    cells = [rng.choice(texts) for _ in range(12)]
+    at = rng.randrange(len(cells))
+    cells[at] = rng.choice([b'"', b""]) + mutated(cells[at], rng).replace(b"\n", b"").replace(b"\r", b"")
+    lines = [separator.join(pair) for pair in [(b"id", b"text"), *((b"r%d" % k, each) for k, each in enumerate(cells))]]
+    rows = all_rows(written("x.csv", b"\n".join(lines)))
+    assert [row[0] for row in rows] == [f"r{k}" for k in range(len(cells))]
+
+
 def parsers(client, manifest):
     """For each parser, a function of a random generator. Files go in the current folder."""
     registry, idx, picture, arrays = discover(), idx_bytes(np.arange(24).reshape(2, 3, 4)), io.BytesIO(), io.BytesIO()
@@ -134,6 +158,9 @@ def parsers(client, manifest):
         "IDX": lambda rng: read_idx(written("x", mutated(idx, rng)), (3,)),
         "gzipped IDX": lambda rng: read_idx(written("x.gz", mutated(gzip.compress(idx, mtime=0), rng)), (3,)),
         "CSV": lambda rng: load(written("x.csv", mutated(rng.choice(tables), rng))),
+        "scores": lambda rng: read(written("x.csv", mutated(tables[0], rng)), Roles(), new_modality(Reading("scores"))),
+        "rows in, rows out": count_rows,
+        "JSON lines": lambda rng: all_rows(written("x.jsonl", b"\n".join(mutated_json(entry, rng) for _ in "ab"))),
         "npz": lambda rng: load(written("x.npz", mutated(arrays.getvalue(), rng))),
         "study file": lambda rng: read_plan(written("x.toml", mutated(study, rng))),
         "manifest": read_manifest,

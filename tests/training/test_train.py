@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -42,10 +43,10 @@ def test_the_seed_decides_the_weights_but_not_the_split():
     assert Checkpoint.load(Path("a")).fingerprints == Checkpoint.load(Path("c")).fingerprints
 
 
-def test_a_resumed_run_equals_an_uninterrupted_one(cli, monkeypatch):
+def test_a_resumed_run_equals_an_uninterrupted_one(cli, checkpoint, monkeypatch):
     run = ["train", "--plugin", "mixup", "--recipe", "mixup", "--epochs", 3]
     cli(*run, "--out", "whole.pt")
-    Path("model.pt").write_text("earlier")
+    shutil.copy(checkpoint, "model.pt")
     save = Checkpoint.save
 
     def interrupted(self, path):
@@ -56,7 +57,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "save", interrupted)
         cli(*run, fails="Interrupted")
-    assert Path("model.pt").read_text() == "earlier"
+    assert Path("model.pt").read_bytes() == checkpoint.read_bytes()
     cli("train", "--resume", "--epochs", 9, fails="was started with epochs = 3")
     assert "Resuming after epoch 1" in cli("train", "--resume").stderr
     assert same("model.pt", "whole.pt") and not Path("model.pt.partial").exists()

@@ -65,9 +65,9 @@ class NamedArrays:
         positions = {name: k for k, name in enumerate(self.classes)}
         if not is_text(self.labels.columns[0]):
             positions = {str(k): k for k in range(len(self.classes))}
-        for code, name in enumerate(found.names):
+        for name in found.names:
             if name not in positions:
-                place = self.labels.place(int((found.values == code).argmax()))
+                place = found.place_of(name)
                 raise CalwrapError(f"{place}: the label {name[:40]} is not one of its {len(self.classes)} classes.")
         return Labels(np.array([*map(positions.get, found.names), NO_LABEL])[found.values], self.classes)
 
