@@ -1,5 +1,9 @@
-"""python -m benchmarks.tables FOLDER: Adult from CSV to served answers, and `predict` on millions of rows."""
+"""python -m benchmarks.tables FOLDER [CHECKOUT]: Adult from CSV to served answers, and wide and long tables.
 
+Another checkout of calwrap is timed as a second peer.
+"""
+
+import functools
 import json
 import subprocess
 import sys
@@ -8,12 +12,15 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
+from skl2onnx import to_onnx
+from sklearn.linear_model import LogisticRegression
 
 import calwrap
 from benchmarks.table_models import CLASSES, MODELS, adult_splits, features, trained
 from benchmarks.timing import Row, time_ratios
 from tests.servers import serving
 
+HERE = Path(__file__).parents[1]
 PEER = """
 import sys, onnxruntime, pandas
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
@@ -48,7 +55,7 @@ def served_labels(folder: Path) -> None:
         )
 
 
-def streaming(folder: Path) -> None:
+def streaming(folder: Path, earlier: Path | None = None) -> None:
     """With the cheapest of the models, so that reading and writing count for most."""
     header, _, body = pd.read_csv(folder / "train.csv")[:25_000].to_csv(index=False).partition("\n")
     small, large, out, model = (
@@ -56,20 +63,54 @@ def streaming(folder: Path) -> None:
     )
     small.write_text(header + "\n" + body * 20)
     large.write_text(header + "\n" + body * 200)
-    peaks = []
+    peaks = {}
 
-    def ours(rows: Path = large) -> None:
+    def predict(rows: Path = large, checkout: Path = HERE) -> None:
         command = [sys.executable, "-c", PEAK, sys.executable, "-m", "calwrap", "predict", model, rows, "--csv", out]
-        peaks.append(int(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout))
+        done = subprocess.run(list(map(str, command)), capture_output=True, check=True, cwd=checkout)
+        peaks[rows, checkout] = int(done.stdout)
         assert out.stat().st_size > rows.stat().st_size / 5
         out.unlink()
 
-    ours(small)
-    ratios = time_ratios(lambda: subprocess.run([sys.executable, "-c", PEER, model, large, out], check=True), ours, 1)
-    print(Row("`predict` on 5 million CSV rows", "pandas and a bare session", ratios, speed_up=True))
-    print(Row("Its peak memory", f"500,000 rows ({peaks[0] // 1024} MB)", [peaks[1] / peaks[0]]))
+    predict(small)
+    work = "`predict` on 5 million CSV rows"
+    ratios = time_ratios(
+        lambda: subprocess.run([sys.executable, "-c", PEER, model, large, out], check=True), predict, 1
+    )
+    print(Row(work, "pandas and a bare session", ratios, speed_up=True))
+    print(
+        Row(
+            "Its peak memory",
+            f"500,000 rows ({peaks[small, HERE] // 1024} MB)",
+            [peaks[large, HERE] / peaks[small, HERE]],
+        )
+    )
+    if earlier:
+        print(Row(work, "the other checkout", time_ratios(lambda: predict(large, earlier), predict, 2), speed_up=True))
+        print(Row("Its peak memory", "the other checkout", [peaks[large, HERE] / peaks[large, earlier]]))
+
+
+def wide(folder: Path) -> None:
+    """A linear model of 200 columns and of 2,000, on one row and on many."""
+    random = np.random.default_rng(0)
+    work = {}
+    for width in 200, 2000:
+        rows = pd.DataFrame(random.normal(size=(2000, width)).round(3)).add_prefix("c")
+        labels = (rows["c0"] + random.normal(size=len(rows)) > 0).astype(int)
+        source = folder / f"{width}.onnx"
+        inputs = rows.to_numpy("float32")
+        source.write_bytes(to_onnx(LogisticRegression(C=0.01).fit(inputs, labels), inputs[:1]).SerializeToString())
+        predictor = calwrap.Predictor(calwrap.wrap(source, data=(rows, labels))["path"])
+        for count in 1, len(rows):
+            rows[:count].to_csv(path := folder / f"{width}x{count}.csv", index=False)
+            work[width, count] = functools.partial(predictor.predict, path)
+    for count in 1, len(rows):
+        ratios = time_ratios(work[2000, count], work[200, count], 9)
+        print(Row(f"`Predictor` on a CSV of 2,000 columns and {count:,} rows", "200 columns", ratios))
 
 
 if __name__ == "__main__":
-    served_labels(Path(sys.argv[1]))
-    streaming(Path(sys.argv[1]))
+    scratch, *others = (Path(each).absolute() for each in sys.argv[1:])
+    served_labels(scratch)
+    wide(scratch)
+    streaming(scratch, *others)

@@ -45,6 +45,10 @@ class Scorer(nn.Module):
 
     def forward(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         inputs = [each.to(self.dtype) if each.is_floating_point() else each for each in inputs]
+        if getattr(getattr(self.module, "config", None), "model_type", None) == "xlnet":
+            # It takes its mask from 1.0, which torch can only export for floats.
+            named = zip(self.keywords, inputs, strict=True)
+            inputs = [each.to(self.dtype) if name == "attention_mask" else each for name, each in named]
         result = (
             self.module(*inputs) if len(inputs) == 1 else self.module(**dict(zip(self.keywords, inputs, strict=True)))
         )

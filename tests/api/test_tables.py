@@ -123,7 +123,7 @@ def test_predict_streams_blocks_and_keeps_ids(cli, model, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("age,income,region\n1,2,EU", 'called "debt ratio"'),
+        ("age,income,region\n1,2,EU", 'no column "debt ratio"'),
         ("age,income,debt ratio,region\n40,1,1,EU\n\n40,lots,1,EU", 'line 4: "lots" under "income" is not a number'),
         ("age,income,debt ratio,region\n40.5,1,1,EU", '"40.5" under "age" cannot be given'),
         ("age,income,debt ratio,region\n40,1,1,EU\n40,1", "line 3: there are 2 cells"),

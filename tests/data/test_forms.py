@@ -64,7 +64,7 @@ def csv_text(records, separator=","):
     writer = csv.writer(
         text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC if separator == "\t" else csv.QUOTE_MINIMAL
     )
-    writer.writerows([records[0], *(each.values() for each in records)])
+    writer.writerows([records[0], *(map(each.get, records[0]) for each in records)])
     return text.getvalue().encode()
 
 

@@ -109,8 +109,8 @@ def test_scikit_learns_classifier_for_each_label():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"set_coverage": 0.9}, "--set-coverage is for a model that picks one class"),
-        ({"prior": "0=0.5"}, "--prior is for"),
+        ({"set_coverage": 0.9}, "set_coverage= is for a model that picks one class"),
+        ({"prior": "0=0.5"}, "prior= is for"),
         ({"max_miss": "0=0.001"}, "needs 2,995 rows"),
         ({"model": "softmax.onnx"}, "ends in Softmax"),
         ({"data": (LOGITS[:300], LABELS[:300, :3])}, "has 3 labels, and the model 4"),
