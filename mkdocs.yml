@@ -44,6 +44,7 @@ nav:
   - Reference:
       - commands.md
       - api.md
+      - reading.md
       - data.md
       - metrics.md
       - formats.md

@@ -1,4 +1,4 @@
-"""What a release promises. Entries here, and the files in format_1 and format_2, may be added to but never changed."""
+"""What a release promises. Entries here, and the files in each format_N, may be added to but never changed."""
 
 import inspect
 import json
@@ -136,7 +136,7 @@ def test_a_stored_file_of_format_2_runs_evaluates_and_rewraps(name):
         assert calwrap.wrap(file, adapt=np.load(data)["logits"], out="again.onnx")["model"]["adaptation"]
 
 
-@pytest.mark.parametrize(("name", "version"), [("text", 2), ("table", 1)])
+@pytest.mark.parametrize(("name", "version"), [("pairs", 3), ("text", 2), ("table", 1)])
 def test_a_stored_file_that_takes_a_csv_runs_evaluates_and_rewraps(name, version):
     file = STORED.with_name(f"format_{version}") / f"{name}.onnx"
     data, promised = file.with_suffix(".csv"), json.loads(file.with_suffix(".json").read_text())
