@@ -142,7 +142,7 @@ def test_a_stored_file_that_takes_a_csv_runs_evaluates_and_rewraps(name, version
     data, promised = file.with_suffix(".csv"), json.loads(file.with_suffix(".json").read_text())
     out = calwrap.Predictor(file).predict(data)
     for output in promised:
-        np.testing.assert_allclose(out[output][:6], promised[output], atol=1e-3, err_msg=output)
+        np.testing.assert_allclose(out[output][: len(promised[output])], promised[output], atol=1e-3, err_msg=output)
     assert calwrap.evaluate(file, data=data, split="all")["model"]["format"] == version
     again = calwrap.Predictor(calwrap.wrap(file, data=data, out="again.onnx")["path"]).predict(data)
     np.testing.assert_allclose(again["logits"], out["logits"], atol=1e-5)
