@@ -10,7 +10,7 @@ from mapie.risk_control import BinaryClassificationController
 from scipy.stats import binom
 
 from calwrap.calibration.guarantee import JudgedRows, certify
-from calwrap.fitting.partition import fit_rows
+from calwrap.fitting.stages.partition import fit_rows
 from calwrap.schema.errors import CalwrapError
 
 SETS, ALPHA, DELTA = 1000, 0.05, 0.05

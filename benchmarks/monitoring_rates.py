@@ -18,7 +18,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import calwrap
 from benchmarks.table_models import adult_splits, data_file, trained
-from calwrap.calibration.threshold import clopper_pearson
+from calwrap.calibration.rates import clopper_pearson
 from calwrap.graph.builder import Builder, tensor
 from tests.populations import population
 

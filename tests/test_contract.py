@@ -18,7 +18,7 @@ from calwrap.studies import study
 STORED = Path(__file__).parent / "format_1"
 COMPUTE = "device batch-size seed"
 CALIBRATION = f"temperature correction shift coverage max-error delta novelty-rate set-coverage download {COMPUTE}"
-CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id quantize"
+CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id quantize by"
 FLAGS = {
     "train": f"plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
     "export": f"classes tokenizer data input out json {CALIBRATION} text scores size resize interpolation mean std",

@@ -6,9 +6,8 @@ from calwrap.adapters.image_options import ImageOptions
 from calwrap.data.classes import counted
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Dataset
-from calwrap.fitting.adapting import Calibration
-from calwrap.fitting.baseline import Baseline
-from calwrap.fitting.uncalibrated import UncalibratedModel
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
+from calwrap.fitting.record.baseline import Baseline, Calibration
 from calwrap.graph import endings, names
 from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import prune, rename
@@ -53,7 +52,7 @@ def from_calwrap_file(file: CalibratedFile, dataset: Dataset | None, modality: M
     endings.expose(file.backbone, [names.LOGITS])
     prune(file.backbone.graph)
     quantization = manifest.quantization and manifest.quantization | {"processor": processor()}
-    return UncalibratedModel(file.backbone, modality, manifest.source, file.history, quantization)
+    return UncalibratedModel(file.backbone, modality, manifest.source, file.history, quantization, manifest)
 
 
 def training_record(file: CalibratedFile) -> TrainingRecord:

@@ -7,8 +7,8 @@ import torch
 from calwrap.adapters.modules import Scorer
 from calwrap.adapters.tracing import PARITY_ROWS, check_parity, trace, traced_once
 from calwrap.data.images import normalised
-from calwrap.fitting.calibration_rows import CalibrationData
-from calwrap.fitting.uncalibrated import UncalibratedModel
+from calwrap.fitting.backbone.calibration_rows import CalibrationData
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.graph import names
 from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import rename

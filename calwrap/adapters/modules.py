@@ -20,7 +20,7 @@ from calwrap.data.readers.objects import is_pair
 from calwrap.data.rows import Dataset, Rows
 from calwrap.data.sources import UNNAMED, read_rows
 from calwrap.data.tables.formats import is_table
-from calwrap.fitting.uncalibrated import UncalibratedModel
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.graph import names
 from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import rename

@@ -15,7 +15,7 @@ from calwrap.adapters.score_kinds import ScoreReading, as_matrix, choose_output,
 from calwrap.adapters.tokenizer_files import FoundTokenizer
 from calwrap.data.classes import model_classes
 from calwrap.data.rows import Dataset, Rows
-from calwrap.fitting.uncalibrated import UncalibratedModel
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.graph import endings, names
 from calwrap.graph.assembly import free_names
 from calwrap.graph.builder import dimensions, ports_of
@@ -167,7 +167,11 @@ def _depends_on_batch(
     try:
         if LENGTHS in feeds:
             alone = run_in_batches(session, modality, feeds, 1)[names.LOGITS]  # with no padding
-        return not _close(session.run(feeds)[names.LOGITS], alone, 5e-3 if half else 1e-4)
+        together = session.run(feeds)[names.LOGITS]
+        if _close(together, alone, 5e-3 if half else 1e-4):
+            return False
+        # Rounding in a tiny probability is large in its log, so the logs of probabilities are compared as those.
+        return not (np.nanmax(alone) <= 0 and _close(np.exp(together), np.exp(alone), 1e-6))
     except CalwrapError:  # a batch of 1 is written into a Reshape somewhere
         return True
 

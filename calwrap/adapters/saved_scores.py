@@ -9,7 +9,7 @@ from calwrap.adapters.score_kinds import is_log_probabilities, read_values
 from calwrap.data.classes import model_classes
 from calwrap.data.rows import Dataset
 from calwrap.data.sources import read_rows
-from calwrap.fitting.uncalibrated import UncalibratedModel
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.graph import endings, names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.inputs.modality import Modality

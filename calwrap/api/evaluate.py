@@ -6,6 +6,8 @@ from calwrap.api.calls import report_file, taking
 from calwrap.evaluation.harness import run_evaluation
 from calwrap.evaluation.options import EvaluateOptions
 from calwrap.evaluation.requirements import Limit
+from calwrap.evaluation.verdict import verdict_on
+from calwrap.formatting.promise_wording import judgement
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
 from calwrap.system.notices import warn
@@ -33,13 +35,15 @@ def evaluate(options: EvaluateOptions) -> EvaluateResult:
     result = evaluation.to_json()
     if limits:
         result["requirements"] = [limit.check(result["sets"]) for limit in limits]
-    for alert in next(iter(result["sets"].values())).get("alerts", []):
-        warn(alert)
+    result["verdict"] = verdict_on(evaluation, result)
+    broken = [judgement(each) for each in result["verdict"]["promises"] if each["verdict"] == "broken"]
+    for text in *broken[:3], *next(iter(result["sets"].values())).get("alerts", []):
+        warn(text)
     if target and ranks.is_leader():
         from calwrap.report.details import with_details
         from calwrap.report.model_page import model_page  # Matplotlib takes a second to import
         from calwrap.report.targets import chooser
 
-        document = with_details(evaluation) | {"requirements": result.get("requirements", [])}
+        document = with_details(evaluation) | {"verdict": result["verdict"]}
         write_atomically(target, model_page(Path(model).name, document, chooser(Path(model).name, evaluation)))
     return result

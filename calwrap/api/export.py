@@ -15,8 +15,8 @@ from calwrap.api.options import ExportOptions
 from calwrap.data.classes import read_classes
 from calwrap.data.named_sets import is_named
 from calwrap.data.provenance import TrainingRecord
-from calwrap.fitting.calibration_rows import CalibrationData, calibration_data, labelled_rows
-from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.backbone.calibration_rows import CalibrationData, calibration_data, labelled_rows
+from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.pipeline import calibrate
 from calwrap.inputs.images.sets import UNPREPARED
 from calwrap.schema.errors import CalwrapError
@@ -60,7 +60,7 @@ def export(options: ExportOptions) -> ExportResult:
     modality = replace(modality, classes=read_classes(options.classes) or ())
     dataset = labelled_rows(options.data, modality, options, options.text)
     model = from_module(module, dataset, modality, tokenizer, images, options.scores, options.input)
-    return calibrate(model, calibration_data(dataset, model.classes), options, out)
+    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _target(options: ExportOptions, usual: Path, *inputs: object) -> Path:
@@ -89,7 +89,7 @@ def _validation_rows(checkpoint: "Checkpoint", data: object, options: Calibratio
         remembered if data is None else data, replace(UNPREPARED, classes=checkpoint.classes), options
     )
     trained_on = TrainingRecord.stored(checkpoint.fingerprints, checkpoint.val_share)
-    chosen = calibration_data(dataset, checkpoint.classes, trained_on)
+    chosen = calibration_data(dataset, checkpoint.classes, bool(options.promises), trained_on)
     unchanged = chosen.training and chosen.training.fingerprint == trained_on.fingerprint
     if data is None and "val" not in dataset.splits and not unchanged:
         raise CalwrapError(

@@ -1,5 +1,6 @@
 """`calwrap monitor`: is a deployed file still right?"""
 
+from dataclasses import replace
 from pathlib import Path
 
 from calwrap.api.calls import report_file, taking
@@ -7,6 +8,7 @@ from calwrap.data.roles import Roles, column_names
 from calwrap.evaluation.options import MonitorOptions
 from calwrap.evaluation.watched_rows import history_of
 from calwrap.graph.model_file import CalibratedFile
+from calwrap.monitoring.assessment import in_runs
 from calwrap.monitoring.expectation import Expectation
 from calwrap.monitoring.windows import bounds, window_of
 from calwrap.schema.errors import CalwrapError, check_count
@@ -45,11 +47,11 @@ def monitor(options: MonitorOptions) -> MonitorResult:
         note("This file records little of its calibration rows. Once it is wrapped again, more kinds of drift are seen")
     backbone = Backbone.of_file(file, options.device, options.batch_size)
     history = history_of(file, backbone, options.data, Roles(column_names(options.label), options.id), options.download)
-    rows = len(history.answers)
-    *windows, overall = (
-        window_of(history, each, expected, manifest, backbone.modality.column_names)
-        for each in (*bounds(rows, options.window), slice(0, rows))
-    )
+    history = replace(history, cases=in_runs(history.answers, options.window, history.cases))
+    parts = [*bounds(len(history.answers), options.window), slice(0, len(history.answers))]
+    looks = len(parts) if len(parts) > 2 else 1
+    columns = backbone.modality.column_names
+    *windows, overall = (window_of(history, each, expected, manifest, columns, looks) for each in parts)
     mix = dict(zip(manifest.classes, expected.class_mix, strict=False))
     result = MonitorResult(
         format=1,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any, Literal
 
-from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.schema.options import IMAGES, MODEL, OUTPUT, ROWS, Names, Numbers, PathLike, option
 
 

@@ -20,9 +20,9 @@ from calwrap.adapters.tokenizer_files import find_tokenizer
 from calwrap.api.calls import taking
 from calwrap.api.options import WrapOptions
 from calwrap.data.classes import read_classes
-from calwrap.fitting.calibration_rows import calibration_data, labelled_rows
+from calwrap.fitting.backbone.calibration_rows import calibration_data, labelled_rows
+from calwrap.fitting.options.remembered import same_keywords, warn_of_lost_options
 from calwrap.fitting.pipeline import adapt_alone, calibrate
-from calwrap.fitting.remembered import same_keywords, warn_of_lost_options
 from calwrap.graph.model_file import CalibratedFile, metadata, read_manifest, read_model
 from calwrap.inputs.kinds import new_modality
 from calwrap.schema.errors import CalwrapError
@@ -72,7 +72,7 @@ def _wrap_scores(options: WrapOptions, out: Path) -> ExportResult:
     modality = new_modality(Reading("scores"), classes=read_classes(options.classes))
     dataset = labelled_rows(options.data, modality, options)
     model = from_scores(dataset, modality, ImageOptions.among(options), options.scores)
-    return calibrate(model, calibration_data(dataset, model.classes), options, out)
+    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_graph(graph: onnx.ModelProto, source: Source, options: WrapOptions, out: Path) -> ExportResult:
@@ -80,7 +80,7 @@ def _wrap_graph(graph: onnx.ModelProto, source: Source, options: WrapOptions, ou
     modality = graph_modality(graph, ImageOptions.among(options), notes, classes)
     dataset = labelled_rows(options.data, modality, options, options.text)
     model = from_graph(graph, dataset, modality, options.source_output, options.scores, source)
-    return calibrate(model, calibration_data(dataset, model.classes), options, out)
+    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_again(earlier: CalibratedFile, options: WrapOptions, out: Path) -> ExportResult:
@@ -95,7 +95,9 @@ def _wrap_again(earlier: CalibratedFile, options: WrapOptions, out: Path) -> Exp
     data = earlier.manifest.data.name if options.data is None else options.data
     dataset = labelled_rows(data, modality, options, options.text)
     model = from_calwrap_file(earlier, dataset, modality)
-    return calibrate(model, calibration_data(dataset, model.classes, training_record(earlier)), options, out)
+    return calibrate(
+        model, calibration_data(dataset, model.classes, bool(options.promises), training_record(earlier)), options, out
+    )
 
 
 def _told_of(

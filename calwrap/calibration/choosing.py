@@ -11,6 +11,7 @@ from calwrap.plugin.contract import Calibrator
 from calwrap.plugin.steps import LOG_FLOOR, Step, Temperature, fault, log_softmax
 from calwrap.schema.errors import CalwrapError, cause
 
+TOLERATED_LOSS = 0.002  # of accuracy, and never more than one standard error
 OVER_SIMPLER = 0.5  # standard errors that a calibrator must gain on a simpler one
 
 
@@ -44,6 +45,15 @@ class FoldedRows:
             losses[held] = -log_p[np.arange(len(log_p)), self.labels[held]].clip(LOG_FLOOR)
         return losses
 
+    def lose_accuracy(self, maps: Sequence[ScoreMap]) -> bool:
+        """Whether the likeliest class is right less often than the source's own label, on rows that were held out."""
+        right = np.empty(len(self.labels), bool)
+        for fold in np.unique(self.folds):
+            held = self.folds == fold
+            right[held] = maps[fold].apply(self.gaps[held]).argmax(1) == self.labels[held]
+        changes = right.astype(int) - (self.gaps.argmax(1) == self.labels)
+        return bool(changes.sum() < -min(math.sqrt(changes @ changes), TOLERATED_LOSS * len(changes)))
+
 
 def cross_fitted(rows: FoldedRows, candidates: Sequence[Calibrator | None]) -> list[ScoreMap]:
     """The maps of the best candidate: one without each fold, and last the one from all rows.
@@ -53,6 +63,11 @@ def cross_fitted(rows: FoldedRows, candidates: Sequence[Calibrator | None]) -> l
     maps, chosen = [rows.fit_folds(each) for each in candidates], 0
     if len(candidates) > 1:
         losses = [rows.losses(each) for each in maps]
+        if None in candidates:
+            losses = [
+                np.full(len(own), 1e9) if rows.lose_accuracy(each) else own
+                for each, own in zip(maps, losses, strict=True)
+            ]
         best = min(losses, key=np.mean)
         # The more candidates there are, the likelier one beats the temperature by chance.
         margins = [OVER_SIMPLER if each else max(1, 0.15 * len(candidates)) for each in candidates]

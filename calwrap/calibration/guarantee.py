@@ -3,16 +3,19 @@
 Each takes test rows, on which nothing that it certifies may have been fitted.
 """
 
+import bisect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, expit, logit
+from scipy.special import betaincinv, expit, logit
 
+from calwrap.calibration.rates import Rate
 from calwrap.calibration.threshold import midway
 from calwrap.schema.errors import CalwrapError
 
-CANDIDATES = 200
+CANDIDATES, MOST_CUTOFFS = 200, 1000
 PRIOR_ROWS = 4.0  # how firmly the smoothing starts out believing the confidence
 MOST_ROWS = 10**8
 
@@ -24,6 +27,14 @@ class JudgedRows:
     confidence: np.ndarray
     wrong: np.ndarray
     eligible: np.ndarray  # valid, and past the novelty gate
+    cases: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> "JudgedRows":
+        return JudgedRows(*(None if each is None else each[rows] for each in vars(self).values()))  # type: ignore[arg-type]
+
+    def error(self, threshold: float) -> Rate:
+        answered = self.eligible & (self.confidence >= threshold)
+        return Rate.of(self.wrong[answered], None if self.cases is None else self.cases[answered])
 
     def counts(self, thresholds: np.ndarray, mistakes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each threshold, the sum of `mistakes` over the answered rows, and their number."""
@@ -32,30 +43,51 @@ class JudgedRows:
         return np.append(np.cumsum(mistakes[order][::-1])[::-1], 0)[refused], len(order) - refused
 
 
-def certify(fit: JudgedRows, test: JudgedRows, max_error: float, delta: float, of: str = "") -> float:
+def certify(
+    fit: JudgedRows,
+    test: JudgedRows,
+    max_error: float,
+    delta: float,
+    of: str = "",
+    groups: Mapping[str, tuple[JudgedRows, JudgedRows]] | None = None,
+) -> float:
     """A threshold whose error among the answered is at most `max_error`, except with probability `delta`.
 
     Learn then Test (Angelopoulos et al. 2021) in a fixed sequence. The `fit` rows choose the candidates
     and their order; the `test` rows only test them, and testing stops at the first failure.
-    `of` is the class whose answers these rows are, for a message.
+    `of` is the class whose answers these rows are, for a message. A threshold must also pass in each of the `groups`,
+    which needs no splitting of `delta`: one that is too low for any group has to pass that group's test.
     """
     thresholds = _candidates(fit)
-    expected, answered = fit.counts(thresholds, _smoothed_mistakes(fit))
+    parts: dict[str | None, tuple[JudgedRows, JudgedRows]] = {None: (fit, test)}
+    parts.update((groups or {}).items())
+    counts = {name: own.counts(thresholds, _smoothed_mistakes(own)) for name, (own, _) in parts.items()}
     # Start where a pass is likeliest. A higher threshold would answer less, so it is not worth testing.
-    start = int(np.argmax((max_error * answered - expected) / np.sqrt(answered.clip(1))))
-    sequence = thresholds[start::-1]
-    mistakes, tested = test.counts(sequence, test.wrong)
-    passed = np.logical_and.accumulate((tested > 0) & (bdtr(mistakes, tested, max_error) <= delta))
-    if not passed[0]:
-        shares, rows = (expected / len(fit.wrong), answered / len(fit.wrong)), len(test.wrong)
-        raise CalwrapError(_what_could_be(*shares, rows, rows + len(fit.wrong), max_error, delta, of))
-    return float(sequence[passed.sum() - 1])
+    margins = [(max_error * answered - expected) / np.sqrt(answered.clip(1)) for expected, answered in counts.values()]
+    if groups:  # a group that hardly answers cannot pass, however right it is
+        enough = rows_to_certify(max_error, delta) * len(fit.wrong) / len(test.wrong)
+        margins = [np.where(n > enough, each, -np.inf) for each, (_, n) in zip(margins, counts.values(), strict=True)]
+    passed = None
+    for threshold in thresholds[int(np.argmax(np.min(margins, 0))) :: -1].tolist():
+        failing = [name for name, (_, own) in parts.items() if not own.error(threshold).is_at_most(max_error, delta)]
+        if failing:
+            break
+        passed = threshold
+    if passed is not None:
+        return passed
+    name = failing[-1]
+    own_fit, own_test = parts[name]
+    expected, answered = (each / max(1, len(own_fit.wrong)) for each in counts[name])
+    whose = f'that are decided as "{of}"' if of else f'of the group "{name}"' if name is not None else ""
+    raise CalwrapError(_what_could_be(expected, answered, own_fit, len(own_test.wrong), max_error, delta, of, whose))
 
 
-def set_cutoff(own_probability: np.ndarray, coverage: float) -> float:
+def set_cutoff(own_probability: np.ndarray, coverage: float, cases: np.ndarray | None = None) -> float:
     """Split conformal: classes at or above this probability hold the true one in `coverage` of inputs."""
-    needed = math.ceil((len(own_probability) + 1) * coverage - 1e-9)
-    if needed > len(own_probability):
+    rows = len(own_probability)
+    next_case = rows / Rate.of(np.zeros(rows), cases).size if rows else 1  # the rows that it is likely to bring
+    needed = math.ceil((rows + next_case) * coverage - 1e-9)
+    if needed > rows:
         return 0.0
     return _a_hair_lower(np.sort(own_probability)[-needed])
 
@@ -70,16 +102,27 @@ def rows_to_cover(coverage: float) -> int:
     return math.ceil(coverage / (1 - coverage) - 1e-9)
 
 
-def miss_cutoff(at_risk: np.ndarray, rows: int, max_miss: float, delta: float) -> float | None:
+def miss_cutoff(at_risk: np.ndarray, max_miss: float, delta: float, cases: np.ndarray | None = None) -> float | None:
     """The highest cut-off at which at most `max_miss` of a class is missed, except with probability `delta`.
 
-    Of the class's `rows` test rows, `at_risk` holds its probability in those that would be answered with another
-    class. Misses only grow with the cut-off, so no correction over cut-offs is needed. None if all may be missed.
+    For each of the class's test rows, `at_risk` holds its probability if it would be answered with another class, and
+    else infinity. Misses only grow with the cut-off, so no correction is needed. None if all may be missed.
     """
-    allowed = int((bdtr(np.arange(rows), rows, max_miss) <= delta).sum()) - 1
-    if allowed >= len(at_risk):
+    candidates = np.unique(at_risk)
+    if candidates[-1] < math.inf:
+        candidates = np.append(candidates, math.inf)
+
+    def fails(cutoff: float) -> bool:
+        return not Rate.of(at_risk < cutoff, cases).is_at_most(max_miss, delta)
+
+    if cases is None:
+        passing = bisect.bisect_left(candidates.tolist(), True, key=fails)
+    else:  # what the rows are worth changes with the cut-off, so they are tried in turn
+        candidates = candidates[np.unique(np.linspace(0, len(candidates) - 1, MOST_CUTOFFS).astype(int))]
+        passing = next((at for at, cutoff in enumerate(candidates) if fails(cutoff)), len(candidates))
+    if passing == len(candidates):
         return None
-    return _a_hair_lower(np.sort(at_risk)[allowed]) if allowed >= 0 else 0.0
+    return _a_hair_lower(candidates[passing - 1]) if passing else 0.0
 
 
 def _a_hair_lower(probability: float) -> float:
@@ -108,21 +151,30 @@ def _smoothed_mistakes(part: JudgedRows) -> np.ndarray:
 
 
 def _what_could_be(
-    wrong: np.ndarray, answered: np.ndarray, tested: int, total: int, max_error: float, delta: float, of: str
+    wrong: np.ndarray,
+    answered: np.ndarray,
+    fit: JudgedRows,
+    tested: int,
+    max_error: float,
+    delta: float,
+    of: str,
+    whose: str,
 ) -> str:
     """Advice from the fit rows' shares alone: a look at the test rows would void a later guarantee."""
+    fitted = max(1, len(fit.wrong))
+    total = tested + fitted
+    worth = Rate.of(fit.wrong, fit.cases).size / fitted
 
     def reachable(rows: float, deviations: float = 1) -> float:
         # More mistakes than expected, so that it likely passes. Both parts' chance goes into a deviation.
-        mistakes = wrong * rows + deviations * np.sqrt(wrong * rows * total / (total - tested))
+        rows *= worth
+        mistakes = wrong * rows + deviations * np.sqrt(wrong * rows * total / fitted)
         return float(betaincinv(mistakes + 1, (answered * rows - mistakes).clip(1e-9), 1 - delta).min())
 
+    asked = f", at its share {delta:.3g} of --delta," if of else f" at --delta {delta:g}"
+    rows = f"the {total:,} rows {whose}" if whose else f"these {total:,} rows"
     message = (
-        f"An error of at most {100 * max_error:g}% cannot be certified at --delta {delta:g} from these {total:,} rows, "
-        "so no file was written."
-        if not of
-        else f"An error of at most {100 * max_error:g}% cannot be certified, at its share {delta:.3g} of --delta, from "
-        f'the {total:,} rows that are decided as "{of}", so no file was written.'
+        f"An error of at most {100 * max_error:g}% cannot be certified{asked} from {rows}, so no file was written."
     )
     # Where the fit rows expected a pass, the test rows were harder, so the advice gets a wider margin.
     margin = next((each for each in range(1, 10) if reachable(tested, each) > 1.1 * max_error), 10)

@@ -27,10 +27,6 @@ class ScoreMap:
             scaled[:, self.corrected] = log_softmax(applied(self.steps, gaps_of(gaps[:, self.corrected]))) + together
         return scaled
 
-    def confidence(self, logits: np.ndarray) -> np.ndarray:
-        """The calibrated probability of the label that the raw logits give."""
-        return np.exp(log_softmax(self.apply(logits))[np.arange(len(logits)), logits.argmax(1)])
-
 
 def gaps_of(logits: np.ndarray) -> np.ndarray:
     """Each logit less its row's largest, always finite."""

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import betaincinv
 
 
 def midway(lower: float, upper: float) -> float:
@@ -28,17 +27,17 @@ def for_coverage(
     return cut_below(confidence[order], confidence[order[last]]) if last < len(order) else 0.0
 
 
+def for_expected_error(confidence: np.ndarray, eligible: np.ndarray, error: float) -> float | None:
+    """The lowest threshold at which the answers' own confidence expects no more error. None if there is none."""
+    descending = -np.sort(-confidence[eligible])
+    expected = np.cumsum(1 - descending.astype(float)) / np.arange(1, len(descending) + 1)
+    ends = np.flatnonzero((expected <= error) & (np.diff(descending, append=-1) < 0))
+    return cut_below(descending, descending[ends[-1]]) if len(ends) else None
+
+
 def gate_threshold(novelty: np.ndarray, rate: float) -> float:
     """A novelty that at most this share of the rows exceed."""
     kept = np.sort(novelty)[-1 - math.floor(rate * len(novelty) + 1e-9)]
     higher = novelty[novelty > kept]
     # Rows above this are refused, so it is the mirror image of a threshold on confidence.
     return -midway(-higher.min(), -kept) if len(higher) else float(np.float32(kept + 1e-3))
-
-
-def clopper_pearson(mistakes: int, rows: int, level: float = 0.95) -> tuple[float, float]:
-    """The exact two-sided interval for an error rate."""
-    tail = (1 - level) / 2
-    low = betaincinv(mistakes, rows - mistakes + 1, tail) if mistakes else 0.0
-    high = betaincinv(mistakes + 1, rows - mistakes, 1 - tail) if mistakes < rows else 1.0
-    return float(low), float(high)

@@ -9,6 +9,7 @@ from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table, printable
 from calwrap.evaluation.options import CompareOptions
 from calwrap.formatting.wording import number
+from calwrap.schema.errors import listing
 from calwrap.schema.monitor_results import ComparedSet
 
 WORDS = {"brier": "Brier score of confidence", "wrong_and_answered": "wrong and answered", "coverage": "answered"}
@@ -31,6 +32,8 @@ def command(old: Path, new: Path, as_json: bool, **chosen: Any) -> None:
     else:
         for name, found in result["sets"].items():
             _print_set(name, found)
+        if result["lost"]:
+            click.echo(printable(f"{new} has lost {listing(result['lost'], 5)}."))
         click.echo(printable(f"{new} is {'worse' if result['worse'] else 'not shown to be worse'} than {old}."))
     if result["worse"]:
         sys.exit(flags.FAILED_CHECK)

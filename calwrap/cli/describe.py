@@ -1,5 +1,6 @@
 """A manifest in words, for `export`, `wrap` and `inspect`."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 import click
@@ -8,6 +9,7 @@ from calwrap.cli.output import print_alerts, print_json, print_pairs, print_tabl
 from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text, number, percent, promise_texts
 from calwrap.inputs.summaries import input_summary
 from calwrap.schema.errors import listing
+from calwrap.schema.figures import Relabelling
 from calwrap.schema.manifest import CostTable, Quantization, Rehearsal
 from calwrap.schema.results import ExportResult, ManifestJson, has_decision
 
@@ -44,6 +46,18 @@ def print_manifest(manifest: ManifestJson, warned: bool = False, left_out: Seque
         f"{percent(figures['selective_error'])} (95% interval {low} to {high})"
         + ("." if manifest["guarantee"] else ": an estimate, not a guarantee.")
     )
+    if "relabelled" in figures and not manifest["adaptation"]:
+        click.echo(printable(_relabelled(figures["relabelled"], manifest)))
+    flagged = [
+        str(each["class"]) for each in manifest["promises"] if each["kind"] == "max_miss" and each["cutoff"] is not None
+    ]
+    if flagged and not (manifest["costs"] or manifest["multi_label"]):
+        click.echo(
+            printable(
+                f"A row that may be {listing(flagged, 4)}, but is likelier something else, is flagged: the file "
+                "abstains on it. To answer such rows with that class, say what a miss costs with --costs."
+            )
+        )
     if "decision_accuracy" in figures:
         cost = f", and its mean cost {figures['cost']:.4g}" if "cost" in figures else ""
         click.echo(f"The accuracy of `decision` is {figures['decision_accuracy']:.3f}{cost}.")
@@ -52,8 +66,22 @@ def print_manifest(manifest: ManifestJson, warned: bool = False, left_out: Seque
     if adaptation := manifest["adaptation"]:
         click.echo(
             f"\nOf the rows that it was adapted on, the file answers {percent(manifest['expected_coverage'])}, and "
-            f"`decision` overrules `label` on {percent(adaptation['overruled'])}. Only labels can show its error."
+            f"changes the model's own label on {percent(adaptation['overruled'])}. Only labels can show its error."
         )
+
+
+def _relabelled(found: Relabelling, manifest: ManifestJson) -> str:
+    text = (
+        f"The likeliest class is not the model's own label on {found['rows']:,} of these rows, which changes accuracy "
+        f"by {100 * found['accuracy_gain']:+.1f} points."
+    )
+    if (name := found["missed_more"]) is not None:
+        option = shlex.quote(f"{name}={max(0.01, round(found['missed_before'], 2)):g}")
+        text += (
+            f' "{name}" is now missed more: {percent(found["missed_after"])} of its rows get another label, against '
+            f"{percent(found['missed_before'])} before. --max-miss {option} would hold that."
+        )
+    return text if manifest["prior"] else f"{text} --correction top-label keeps the model's own labels."
 
 
 def _calibration_rows(manifest: ManifestJson) -> str:

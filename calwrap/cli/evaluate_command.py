@@ -6,7 +6,7 @@ import click
 
 import calwrap
 from calwrap.cli import flags
-from calwrap.cli.output import print_alerts, print_json, print_table, printable
+from calwrap.cli.output import print_json, print_table, printable
 from calwrap.evaluation.options import EvaluateOptions
 from calwrap.formatting.wording import (
     abstention_table,
@@ -39,6 +39,7 @@ METRICS = {
 @flags.as_json
 def command(model: Path, as_json: bool, **chosen: Any) -> None:
     """Score a calibrated file on clean, shifted and foreign data."""
+    chosen["by"] = ",".join(chosen["by"]) or None
     result = calwrap.evaluate(model, distributed=True, **flags.given(chosen))
     if as_json:
         print_json(result)
@@ -58,7 +59,11 @@ def _print_tables(result: EvaluateResult) -> None:
     sets = result["sets"]
     own, foreign = own_and_foreign(sets)
     name, first = next(iter(own.items()))
-    print_alerts(first["alerts"])
+    click.echo(printable(f"Should it ship? {result['verdict']['text']}\n"))
+    for header, rows in abstention_table(own), foreign_table(foreign):
+        if rows:
+            print_table(header, rows)
+            click.echo()
     cached = ", ".join(name for name, figures in sets.items() if figures["cached"]) or "nothing"
     click.echo(
         printable(f"Split: {result['data']['split']}. Provider: {result['provider']}. From the cache: {cached}.\n")
@@ -69,16 +74,12 @@ def _print_tables(result: EvaluateResult) -> None:
         for stage in ("raw", "calibrated")
     ]
     print_table(["set", "", *METRICS.values()], rows, text_columns=(0, 1))
-    for header, rows in abstention_table(own), foreign_table(foreign):
-        if rows:
-            click.echo()
-            print_table(header, rows)
     header, rows = class_table(first["classes"])
     shown = f", the {MOST_CLASSES} most missed of {len(rows):,}" if len(rows) > MOST_CLASSES else ""
     click.echo(f"\nClass by class on {name}{shown}, with 95% intervals:")
     print_table(header, rows[:MOST_CLASSES])
     if "groups" in first:
-        click.echo(f"\nGroup by group on {name}:")
+        click.echo(f"\nGroup by group on {name}, the worst first:")
         print_table(*group_table(first["groups"]))
     if remark := rehearsed_text(own):
         click.echo(f"\n{remark}")

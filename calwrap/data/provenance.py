@@ -1,18 +1,23 @@
 """Recognise the rows that a model was trained or calibrated on, from hashes that hold neither paths nor content."""
 
 import base64
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import bdtrc
 
 from calwrap.calibration.overlap import chance_of_ties
 from calwrap.data.rows import Rows
+from calwrap.schema.manifest import FittedRows, RowFilter
 
 HASH_BYTES = 5  # 10,000 new rows match one of 50,000 others once in 2,000 tries
 CHANCE = 1e-5
 SERIOUS_SHARE = 0.01  # fewer copies than this are common in public data, and can be left out
 LARGE_SHARE = 0.25  # of images: serious even if the data is full of duplicates
+BITS_FOR_A_ROW = 2.25  # at least, and under twice that
+FILTER_CHANCE = 1e-4
 SKETCH_ROWS = 128
 
 
@@ -57,7 +62,11 @@ def sketch(parts: Iterable[Rows]) -> str:
 
 
 def overlap(
-    rows: Rows, fingerprints: Collection[str | None], hashes: Sequence[bytes], sketches: Sequence[str]
+    rows: Rows,
+    fingerprints: Collection[str | None],
+    hashes: Sequence[bytes],
+    sketches: Sequence[str],
+    filters: Sequence[RowFilter] = (),
 ) -> Overlap:
     """Which of these rows are among the recorded ones.
 
@@ -74,7 +83,44 @@ def overlap(
         copies |= shared & (unlikely or rows.source.has_images)
         beyond_chance |= unlikely
     serious = copies.mean() >= (SERIOUS_SHARE if beyond_chance else LARGE_SHARE)
-    return Overlap(copies, bool(serious) or any(_in_sketch(rows, each) for each in sketches))
+    serious = serious or any(_in_sketch(rows, each) for each in sketches)
+    return Overlap(copies, bool(serious) or any(_beyond_chance(own, each) for each in filters))
+
+
+def blurred(fitted: FittedRows) -> FittedRows:
+    """With filters in place of hashes. Anyone could list a table's likely rows, and look each one up by its hash."""
+    filters = [_filter(_unpacked(each)) for each in (fitted.training, fitted.calibration) if each]
+    return FittedRows(filters=(*fitted.filters, *filters))
+
+
+def _filter(hashes: np.ndarray) -> RowFilter:
+    values, counts = np.unique(hashes, return_counts=True)
+    once = values[counts == 1]
+    # A power of two, so that a second file from the same rows tells nothing that this one does not.
+    bits = np.zeros(max(8, 2 ** math.ceil(math.log2(BITS_FOR_A_ROW * max(1, len(once))))), bool)
+    bits[_places(once, len(bits))] = True
+    return RowFilter(np.packbits(bits).tobytes(), len(hashes), int((counts == 2).sum()))
+
+
+def _places(hashes: np.ndarray, bits: int) -> np.ndarray:
+    return hashes % np.uint64(bits)
+
+
+def _beyond_chance(hashes: np.ndarray, recorded: RowFilter) -> bool:
+    """Whether more of the rows that occur once find their bit set than chance, and ties by chance, explain."""
+    bits = np.unpackbits(np.frombuffer(recorded.bits, np.uint8))
+    values, counts = np.unique(hashes, return_counts=True)
+    once = values[counts == 1]
+    if not (len(once) and len(bits) and recorded.rows > 0):
+        return False
+    # After Good and Turing: the inputs that occur twice in the larger set bound those that occur once in each.
+    pairs = max(0, recorded.pairs) if recorded.rows >= len(hashes) else int((counts == 2).sum())
+    ratio = min(recorded.rows / len(hashes), len(hashes) / recorded.rows)
+    tied = min(1.0, 2 * (pairs + 3 * math.sqrt(pairs)) * ratio / len(once))
+    expected = tied + (1 - tied) * float(bits.mean())
+    hits = int(bits[_places(once, len(bits))].sum())
+    many = hits - expected * len(once) >= SERIOUS_SHARE * len(hashes) * (1 - expected)
+    return bool(many and bdtrc(hits - 1, len(once), expected) < FILTER_CHANCE)
 
 
 def _unpacked(hashes: bytes) -> np.ndarray:

@@ -65,8 +65,9 @@ def _from_table(table: Tabular, beside: Any, roles: Roles, modality: "Modality")
     source = modality.source(reader)
     if reader.choice.classes:
         labels = labels.under(reader.choice.classes)
-    ids, groups, splits = (others.columns[wanted.index(at)] if at in wanted else None for at in found.besides_labels)
-    rows = _rows(source, labels, ids, groups)
+    columns: dict[int | None, pa.Array] = dict(zip(wanted, others.columns, strict=True))
+    splits = columns.get(found.split)
+    rows = _rows(source, labels, columns.get(found.id), {name: columns[at] for name, at in found.by.items() if wanted})
     reading = replace(
         reader.recorded(record),
         label_columns=tuple(table.headings(label_columns)) or record.label_columns,
@@ -125,7 +126,7 @@ def _from_arrays(
     reading = replace(
         record, label_columns=roles.label or record.label_columns, id_column=_id_column(roles, record.id_column)
     )
-    rows = _rows(source, labels, found.ids, found.groups)
+    rows = _rows(source, labels, found.ids, found.by)
     return Dataset(title, {WHOLE: rows}, found.classes or labels.classes, None, names_columns, reading)
 
 
@@ -139,10 +140,10 @@ def _labels(cells: Block | None, rows: int, roles: Roles, modality: "Modality", 
     return read_labels(cells, known, roles.labelled == "some", as_numbers, any_case)
 
 
-def _rows(source: Source, labels: Labels, ids: pa.Array | None, groups: pa.Array | None) -> Rows:
+def _rows(source: Source, labels: Labels, ids: pa.Array | None, by: Mapping[str, pa.Array]) -> Rows:
     """As Python's strings: in NumPy's own, each would take the room of the longest."""
-    id_names, group_names = (None if each is None else each.to_numpy(zero_copy_only=False) for each in (ids, groups))
-    return replace(Rows.of(source, labels.values), ids=id_names, groups=group_names)
+    groups = {name: column.to_numpy(zero_copy_only=False) for name, column in by.items()}
+    return replace(Rows.of(source, labels.values), ids=ids and ids.to_numpy(zero_copy_only=False), by=groups)
 
 
 def _id_column(roles: Roles, recorded: str | None) -> str | None:

@@ -24,7 +24,7 @@ class Roles:
 
     label: tuple[str, ...] = ()  # several mean multi-label
     id: str | None = None  # rows that share it are one case. "" says that there is none, whatever the record says
-    by: str | None = None  # the groups to report on
+    by: tuple[str, ...] = ()  # the columns of groups
     text: tuple[str, ...] = ()  # the column of text, or the two of a pair
     labelled: Literal["all", "some", "none"] = "all"  # which of the rows have labels that are wanted
     settling: bool = False  # a file is being made from these rows, and it will record how they were read
@@ -33,7 +33,7 @@ class Roles:
         labels: list[Collection[str]] = [(name,) for name in self.label or record.label_columns]
         if not self.label:
             labels[:1] = [(*record.label_columns[:1], *LABEL_WORDS)]
-        others = self.id or record.id_column, self.by, *self.text
+        others = self.id or record.id_column, *self.by, *self.text
         return [*labels, *((name,) for name in others if name)]
 
 
@@ -43,7 +43,7 @@ class RoleColumns:
 
     labels: list[int]
     id: int | None
-    by: int | None
+    by: dict[str, int]
     split: int | None
 
     @classmethod
@@ -58,17 +58,15 @@ class RoleColumns:
             id_column: int | None = header.required([roles.id], " for --id")[0]
         else:
             id_column = header.find((record.id_column or "") if roles.id is None else roles.id)
-        by = header.required([roles.by], " for --by")[0] if roles.by else None
+        by = dict(zip(roles.by, header.required(roles.by, " for --by"), strict=True))
+        if record.group_column and (recorded := header.find(record.group_column)) is not None:
+            by[record.group_column] = recorded
         return cls(labels, id_column, by, None if "split" in inputs else header.find("split"))
-
-    @property
-    def besides_labels(self) -> tuple[int | None, int | None, int | None]:
-        return self.id, self.by, self.split
 
     @property
     def positions(self) -> list[int]:
         """The labels come first."""
-        return [at for at in (*self.labels, *self.besides_labels) if at is not None]
+        return [at for at in (*self.labels, self.id, self.split, *self.by.values()) if at is not None]
 
     def check_labels(self, header: Header) -> None:
         if not self.labels:

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,8 +23,9 @@ class Rows:
     source: Source
     index: np.ndarray  # ascending row numbers in the source
     labels: np.ndarray  # int64, one for each of `index`; or, where a row may have several, 0 or 1 for each class
-    groups: np.ndarray | None = None  # a name for each row, for `--by` or an official metric
+    groups: np.ndarray | None = None  # a name for each row, for an official metric
     ids: np.ndarray | None = None  # rows that share one are the same case
+    by: Mapping[str, np.ndarray] = field(default_factory=dict)  # the columns that `--by` or a promise names
 
     @classmethod
     def of(cls, source: Source, labels: Sequence[int] | np.ndarray) -> "Rows":
@@ -47,7 +48,8 @@ class Rows:
     def take(self, which: np.ndarray | slice) -> "Rows":
         """The rows at ascending positions, or under a mask."""
         groups, ids = (None if column is None else column[which] for column in (self.groups, self.ids))
-        return Rows(self.source, self.index[which], self.labels[which], groups, ids)
+        by = {name: column[which] for name, column in self.by.items()}
+        return Rows(self.source, self.index[which], self.labels[which], groups, ids, by)
 
     def sample(self, most: int) -> "Rows":
         """At most this many rows, the same ones every time."""

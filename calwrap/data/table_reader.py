@@ -26,6 +26,7 @@ class Candidates:
     spare: list[int]  # the columns that have no other role
     roles: Roles
     labels: Labels | None = None  # of all the rows, where they all have one
+    groups: Sequence[int] = ()  # which are not spare, but may be inputs too
 
     @property
     def likely(self) -> list[int]:
@@ -48,7 +49,7 @@ class TableReader:
         taken = set(others.positions)
         spare = [at for at in range(len(table.header)) if at not in taken]
         self.table = table
-        self.choice = modality.choose(Candidates(table, spare, roles, labels))
+        self.choice = modality.choose(Candidates(table, spare, roles, labels, list(others.by.values())))
         self.headings = table.headings(self.choice.positions)
         # An id or a group may well be an input too, but a label never is.
         if roles.label and (leaked := set(others.labels) & set(self.choice.positions)):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from calwrap.calibration.paired import Paired
 from calwrap.evaluation.harness import Evaluation, ScoredSet
-from calwrap.metrics.paired import Paired
+from calwrap.formatting.promise_wording import lost
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.monitor_results import ChangedRow, ComparedSet, CompareResult, Difference
 from calwrap.scoring.outcomes import class_text
@@ -21,7 +22,10 @@ def compared(old: Evaluation, new: Evaluation) -> CompareResult:
     level = LEVEL / sum(HARM[key] != 0 for scored in old.sets.values() for key in _rows(scored))
     classes = old.file.manifest.classes, new.file.manifest.classes
     sets = {name: _compared(scored, new.sets[name], classes, level) for name, scored in old.sets.items()}
-    return CompareResult(format=1, worse=any(each["worse"] for each in sets.values()), sets=sets)
+    gone = lost(old.file.manifest, new.file.manifest)
+    return CompareResult(
+        format=1, worse=bool(gone) or any(each["worse"] for each in sets.values()), lost=gone, sets=sets
+    )
 
 
 def check_classes(old: Sequence[str], new: Sequence[str]) -> None:
@@ -43,12 +47,7 @@ def _compared(
     old: ScoredSet, new: ScoredSet, classes: tuple[Sequence[str], Sequence[str]], level: float
 ) -> ComparedSet:
     rows, figures = old.rows, {}
-    own = np.arange(len(rows))
-    cases = (
-        own
-        if rows.ids is None
-        else np.unique(np.where(rows.ids == "", own.astype(str), "=" + rows.ids), return_inverse=True)[1]
-    )
+    cases = np.arange(len(rows)) if old.outcomes.cases is None else old.outcomes.cases
     for (key, before), after in zip(_rows(old).items(), _rows(new).values(), strict=True):
         change = after.astype(float) - before
         paired, worse = Paired.of(change, cases), Paired.of(HARM[key] * change, cases).chance < level

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
+from calwrap.data.groups import bands_of, grouped
 from calwrap.data.readers.wilds_sets import official_metric
 from calwrap.data.roles import Roles, column_names
 from calwrap.data.rows import Rows
 from calwrap.evaluation.options import ScoringOptions, Sets
-from calwrap.evaluation.scored_rows import select
+from calwrap.evaluation.scored_rows import promised_groups, select
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.inputs.images.foreign import GAUSSIAN, foreign_rows, gaussian_noise
 from calwrap.inputs.images.shifts import CLEAN, LEVELS, shift_level
@@ -20,9 +21,11 @@ from calwrap.metrics.binned import DEFAULT_BINS, MAX_BINS
 from calwrap.metrics.ranking import auroc
 from calwrap.metrics.row_scores import mean
 from calwrap.schema.errors import CalwrapError, check_count
+from calwrap.schema.options import Names
 from calwrap.schema.results import EvaluateResult, ScoredData, SetResult, manifest_json
 from calwrap.scoring.backbone import Backbone, Scores
 from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
+from calwrap.scoring.cases import labelled_cases, unless_single
 from calwrap.scoring.outcomes import Outcomes, run_head
 from calwrap.system.files import PathLike
 from calwrap.system.notices import warn
@@ -48,7 +51,6 @@ class Evaluation:
     clean: Outcomes | None  # what the other sets are told apart from
     bins: int
     seed: int
-    by: str | None  # the column whose groups get figures of their own
 
     def to_json(self) -> EvaluateResult:
         return {
@@ -66,14 +68,8 @@ class Evaluation:
         figures = cast(SetResult, {"n": len(scored.rows), "cached": scored.scores.cached, **measured})
         if not scored.foreign and (official := official_metric(self.data["name"], scored.rows, outcomes.decision)):
             figures["official"] = official
-        if not scored.foreign and self.by and scored.rows.groups is not None:
-            figures["groups"] = {
-                str(value): cast(
-                    SetResult,
-                    {"cached": figures["cached"], **self._labelled_figures(outcomes[scored.rows.groups == value])},
-                )
-                for value in np.unique(scored.rows.groups)
-            }
+        if not scored.foreign and scored.rows.by:
+            figures["groups"] = self._group_figures(scored)
         if not scored.foreign:
             rehearsal = self.file.manifest.rehearsal
             figures["rehearsed"] = scored.shift != CLEAN and bool(rehearsal and rehearsal["kept"])
@@ -84,6 +80,23 @@ class Evaluation:
             )
             figures["auroc_confidence"] = by_confidence
         return figures
+
+    def _group_figures(self, scored: ScoredSet) -> dict[str, SetResult]:
+        """The groups whose error is most surely high come first."""
+        manifest, columns = self.file.manifest, scored.rows.by
+        found = {}
+        for column, values in columns.items():
+            names = scored.outcomes.groups if column == manifest.reading.group_column else None
+            names = grouped(column, values, bands_of(values)) if names is None else names
+            for name in np.unique(names).tolist():
+                figures = cast(
+                    SetResult,
+                    {"cached": scored.scores.cached, **self._labelled_figures(scored.outcomes[names == name])},
+                )
+                answers = {each: own["answers"] for each, own in figures["classes"].items()}
+                figures["selection_rates"] = {each: answers.get(each, 0) / figures["n"] for each in manifest.classes}
+                found[f"{column}={name}" if len(columns) > 1 else name] = figures
+        return dict(sorted(found.items(), key=lambda item: -item[1]["intervals"]["selective_error"][0]))
 
     def _labelled_figures(self, outcomes: Outcomes) -> Mapping[str, object]:
         manifest = self.file.manifest
@@ -105,28 +118,35 @@ def _unlabelled_figures(outcomes: Outcomes) -> Mapping[str, object]:
     }
 
 
-def run_evaluation(
-    model: PathLike, options: ScoringOptions, bins: int = DEFAULT_BINS, by: str | None = None
-) -> Evaluation:
+def run_evaluation(model: PathLike, options: ScoringOptions, bins: int = DEFAULT_BINS, by: Names = None) -> Evaluation:
     levels = list(dict.fromkeys(shift_level(level) for level in _listed(options.shift))) or [CLEAN]
     check_count("--bins", bins, 1, MAX_BINS)
     seed = options.seed
     file = CalibratedFile.read(model)
     backbone = Backbone.of_file(file, options.device, options.batch_size)
-    roles = Roles(column_names(options.label), options.id, by)
+    roles = Roles(column_names(options.label), options.id, column_names(by))
     chosen = select(file, backbone.modality, options.data, options.split, roles, options.download)
     foreign = {name: _foreign(name, file, backbone.modality, options) for name in _listed(options.ood)}
 
+    cases: dict[int, np.ndarray] = {}  # the shift levels share their rows
+
     def score(name: str, rows: Rows, level: str = CLEAN) -> ScoredSet:
         scores = backbone.scores(rows, level, seed, f"Scoring {name}")
-        return ScoredSet(rows, level, name in foreign, scores, run_head(file.head, scores, rows.labels))
+        outcomes = run_head(file.head, scores, rows.labels)
+        if name not in foreign:
+            if id(rows) not in cases:
+                cases[id(rows)] = labelled_cases(rows, backbone.modality, scores.logits, "rows")
+            outcomes = replace(
+                outcomes, cases=unless_single(cases[id(rows)]), groups=promised_groups(rows, file.manifest)
+            )
+        return ScoredSet(rows, level, name in foreign, scores, outcomes)
 
     sets = {level: score(level, chosen.rows, level) for level in levels}
     if chosen.shifted:
         sets[SHIFTED] = score(SHIFTED, chosen.shifted)
     clean = (sets.get(CLEAN) or score(CLEAN, chosen.rows)).outcomes if foreign or CLEAN in sets else None
     sets |= {name: score(name, others) for name, others in foreign.items()}
-    return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed, by)
+    return Evaluation(file, backbone, {"name": chosen.name, "split": chosen.split}, sets, clean, bins, seed)
 
 
 def _listed(names: Sets) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
 
-from calwrap.schema.options import FIGURES, OUTPUT, ROWS, PathLike, RowOptions, option
+from calwrap.schema.options import FIGURES, OUTPUT, ROWS, Names, PathLike, RowOptions, option
 
 Sets = PathLike | Sequence[PathLike] | None  # a list, or names with commas between them
 
@@ -26,7 +26,13 @@ class ScoringOptions(RowOptions):
 class EvaluateOptions(ScoringOptions):
     model: PathLike = option(MISSING, None, "A calibrated file.")
     _: KW_ONLY
-    by: str | None = option(None, FIGURES, "Also give the figures for each value of this column.", metavar="COLUMN")
+    by: Names = option(
+        None,
+        FIGURES,
+        "Also give the figures for each group of these columns. Numbers are banded.",
+        metavar="COLUMN[,…]",
+        kind="repeatable",
+    )
     bins: int = option(15, FIGURES, "Groups of confidence, for ECE. [default: 15]", kind="int")
     require: str | Sequence[str] = option(
         (),

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from calwrap.data import provenance
+from calwrap.data.groups import grouped
 from calwrap.data.matching import matched
 from calwrap.data.reading import read
 from calwrap.data.roles import Roles
@@ -12,10 +15,8 @@ from calwrap.data.splits import as_trained, with_splits
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import CalwrapError
-from calwrap.schema.manifest import check_label_kind
+from calwrap.schema.manifest import Manifest, check_label_kind
 from calwrap.system.notices import warn
-
-MOST_GROUPS = 200
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,6 @@ def select(
     if not split and (unshifted := [each for each in ("id_test", "id_val") if each in dataset.splits]):
         name, shifted = unshifted[0], matched(dataset, dataset.split("test"), manifest.classes, numbering)
     rows = matched(dataset, dataset.split(name), manifest.classes, numbering)
-    if roles.by and rows.groups is not None and (count := len(set(rows.groups))) > MOST_GROUPS:
-        raise CalwrapError(
-            f'--by "{roles.by}" has {count:,} values, over the limit of {MOST_GROUPS}. Choose a coarser column.'
-        )
     if split in (None, "test"):
         _check_unseen(file, dataset.title, rows, refuse_as=None if split else name)
     if test_is_cut and name == "test" and manifest.source["kind"] != "checkpoint":
@@ -61,11 +58,24 @@ def select(
     return Selection(dataset.name, name, rows, shifted)
 
 
+def promised_groups(rows: Rows, manifest: Manifest) -> np.ndarray | None:
+    """Each row's group, where the file promises something of groups and the rows have their column."""
+    column = manifest.reading.group_column
+    if not manifest.guarantee or column is None or column not in rows.by:
+        return None
+    return grouped(column, rows.by[column], manifest.guarantee.get("bands", []))
+
+
+def fitted_overlap(file: CalibratedFile, rows: Rows) -> provenance.Overlap:
+    record, fitted = file.manifest.data, file.fitted_rows
+    hashes = fitted.calibration, fitted.training
+    sketches = [each for each, exact in zip((record.sketch, record.training_sketch), hashes, strict=True) if not exact]
+    return provenance.overlap(rows, record.fingerprints.values(), hashes, sketches, fitted.filters)
+
+
 def _check_unseen(file: CalibratedFile, title: str, rows: Rows, refuse_as: str | None) -> None:
     """`refuse_as` is the split that would have to be asked for. Without it, there is only a warning."""
-    record, hashes = file.manifest.data, (file.fitted_rows.calibration, file.fitted_rows.training)
-    sketches = [each for each, exact in zip((record.sketch, record.training_sketch), hashes, strict=True) if not exact]
-    found = provenance.overlap(rows, record.fingerprints.values(), hashes, sketches)
+    found = fitted_overlap(file, rows)
     what = f"{title} holds rows that this file was trained or calibrated on"
     if found.serious:
         what += (

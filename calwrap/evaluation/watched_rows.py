@@ -19,14 +19,17 @@ from calwrap.data.splits import with_splits
 from calwrap.data.tables.blocks import Block
 from calwrap.data.tables.formats import is_table_file
 from calwrap.data.tables.frames import column_of
+from calwrap.evaluation.scored_rows import fitted_overlap, promised_groups
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.monitoring.answer_log import file_id, is_log, read_log
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.windows import History
+from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Manifest, check_label_kind
 from calwrap.scoring.backbone import Backbone
+from calwrap.scoring.cases import cases_of
 from calwrap.scoring.outcomes import answers_of
-from calwrap.system.notices import note
+from calwrap.system.notices import note, warn
 
 
 def history_of(file: CalibratedFile, backbone: Backbone, data: Any, roles: Roles, download: bool) -> History:
@@ -39,14 +42,20 @@ def history_of(file: CalibratedFile, backbone: Backbone, data: Any, roles: Roles
     else:
         dataset = read(data, replace(roles, labelled="some"), backbone.modality, download)
         rows = dataset.split(WHOLE)
+    labelled = dataset.classes is None or (rows.labels != NO_LABEL).any()
+    if fitted_overlap(file, rows).serious:
+        found = f"{dataset.title} holds rows that this file was trained or calibrated on"
+        if labelled:
+            raise CalwrapError(f"{found}, so they cannot show whether it is still right. Pass rows that came later.")
+        warn(f"{found}, so they look more familiar than new ones would.")
     answers = answers_of(file.head, backbone.scores(rows), np.arange(len(rows)))
-    if dataset.classes is not None and (rows.labels == NO_LABEL).all():
-        return History(answers, _none(answers))
-    check_label_kind(dataset.title, rows.multi_label, manifest)
-    truth = matched(dataset, rows, manifest.classes, manifest.reading.label_numbers).labels
+    truth = _none(answers)
+    if labelled:
+        check_label_kind(dataset.title, rows.multi_label, manifest)
+        truth = matched(dataset, rows, manifest.classes, manifest.reading.label_numbers).labels
     in_folders = isinstance(data, str | os.PathLike) and Path(data).is_dir() and not is_table_file(data)
     if not (in_folders or is_named(data)):
-        return History(answers, truth)
+        return History(answers, truth, (), cases_of(rows, backbone.modality), promised_groups(rows, manifest))
     note("These rows are in no order of time, so the windows are random samples of them")
     order = np.random.default_rng(0).permutation(len(rows))
     return History(answers[order], truth[order])

@@ -1,121 +1,121 @@
-"""The one way to a calibrated file: score, fit, assemble, check, write."""
+"""The one way to a calibrated file: score, fit, check, record, write."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-import numpy as np
-
+from calwrap.data.groups import bands_of, grouped
 from calwrap.data.rows import Rows
 from calwrap.data.splits import stratified
-from calwrap.fitting.adapting import Calibration, adapted
-from calwrap.fitting.advice import advise
-from calwrap.fitting.baseline import Baseline, ClassMedians
-from calwrap.fitting.calibration_rows import CalibrationData, unlabelled_rows
-from calwrap.fitting.evidence import Evidence, ScoredRows, ScoredViews
-from calwrap.fitting.fit_head import FittedHead, fit_head, gather_evidence
-from calwrap.fitting.fit_labels import fit_multi_label_head
-from calwrap.fitting.goals import Goals
-from calwrap.fitting.input_checks import check_categories, check_class_order, check_normalisation, check_numbering
-from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.partition import never_certifying
-from calwrap.fitting.record import data_record, expectation_of, manifest_of
-from calwrap.fitting.reference import MOST_ROWS
-from calwrap.fitting.repeats import cases_of
-from calwrap.fitting.tapping import tapped_backbone
-from calwrap.fitting.to_int8 import quantized
-from calwrap.fitting.uncalibrated import UncalibratedModel
-from calwrap.graph.assembly import assemble
+from calwrap.fitting.backbone.calibration_rows import CalibrationData, unlabelled_rows
+from calwrap.fitting.backbone.tapping import tapped_backbone
+from calwrap.fitting.backbone.to_int8 import quantized
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
+from calwrap.fitting.checks.advice import advise
+from calwrap.fitting.checks.inputs import check_categories, check_class_order, check_normalisation, check_numbering
+from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.options.goals import Goals
+from calwrap.fitting.record.baseline import Calibration
+from calwrap.fitting.record.manifest import Labelled, calibration_of, data_record, figures_of
+from calwrap.fitting.record.writing import written
+from calwrap.fitting.stages.adapting import adapted_head, goals_after
+from calwrap.fitting.stages.evidence import Evidence, ScoredRows, ScoredViews
+from calwrap.fitting.stages.head import fit_head, gather_evidence
+from calwrap.fitting.stages.labels import label_heads
+from calwrap.fitting.stages.partition import FOLDS, never_certifying
+from calwrap.fitting.stages.reference import MOST_ROWS
+from calwrap.fitting.stages.scaling import scaled_heads
 from calwrap.inputs.images.shifts import CLEAN
-from calwrap.runtime.sessions import Session
-from calwrap.schema.manifest import BASELINE_KEY, EXPECTATION_KEY, HISTORY_KEY, KEY, ROWS_KEY
-from calwrap.schema.migrations.manifests import manifest_from
-from calwrap.schema.results import ExportResult, manifest_json
+from calwrap.metrics.row_scores import share
+from calwrap.schema.manifest import Adaptation
+from calwrap.schema.results import ExportResult
 from calwrap.scoring.backbone import Backbone
-from calwrap.system import ranks
+from calwrap.scoring.cases import cases_of, labelled_cases, unless_single
+from calwrap.scoring.outcomes import run_head
 from calwrap.system.notices import note
-from calwrap.system.outputs import write_atomically
 
 
 def calibrate(model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions, out: Path) -> ExportResult:
     data = data.unseen(promising=bool(options.promises))
-    multi_label = data.rows.multi_label
-    if multi_label:
+    if data.rows.multi_label:
         options.check_multi_label()
     reading = replace(model.modality.reading, label_numbers=data.reading.label_numbers)
     model = replace(model, modality=replace(model.modality, reading=reading))
     goals = Goals.of(options, model.classes)
+    if options.adapts:  # the head that is adapted is fitted as if nothing else had been asked
+        goals = replace(goals, costs=None, overrules=False)
     unlabelled = unlabelled_rows(model.modality, options)
-    # The head that is adapted is fitted as if nothing else had been asked.
-    first_goals = replace(goals, costs=None, overrules=False) if options.adapts else goals
-    cases = cases_of(data.rows, model.modality, promising=bool(options.promises))
-    if options.quantize:
-        allowed = never_certifying(data.rows.labels, cases, first_goals, options.seed)
-        model, backbone = quantized(model, data, allowed, options)
-    else:
-        backbone = tapped_backbone(model, data.rows, options)
-    evidence = _evidence(model, backbone, data, cases, unlabelled, first_goals, options)
-    fitted = (fit_multi_label_head if multi_label else fit_head)(evidence, first_goals, options)
 
-    manifest = manifest_of(model, fitted, data_record(data, model.modality, backbone, options), first_goals, options)
-    advise(manifest, fitted, first_goals, model.modality)
-    head = fitted.head.build()
-    baseline = None if multi_label else _baseline(fitted)
-    expectation = expectation_of(head, evidence.rows, fitted.reported_rows(), manifest, options)
-    calibration = Calibration(manifest, head, baseline, data.fitted_rows(), expectation)
-    if options.adapts and unlabelled and evidence.unlabelled:
-        calibration = adapted(calibration, evidence.unlabelled, _cases(backbone, unlabelled, options), goals, options)
-    return _written(model, backbone, calibration, evidence.rows.scores.cached, out, data.left_out)
+    backbone = tapped_backbone(model, data.rows, options)
+    rows = _scored(backbone, data.rows, "Scoring the calibration rows", options)
+    cases = labelled_cases(data.rows, model.modality, rows.scores.logits, "calibration rows", bool(options.promises))
+    if options.quantize:
+        model, backbone = quantized(model, data, never_certifying(rows.labels, cases, goals, options.seed), options)
+        rows = _scored(backbone, data.rows, "Scoring the calibration rows", options)
+    bands = bands_of(data.rows.by[options.by]) if options.by else []
+    groups = grouped(options.by, data.rows.by[options.by], bands) if options.by else None
+    rows = replace(rows, cases=unless_single(cases), groups=groups)
+
+    evidence = _evidence(model, backbone, data, rows, goals, options)
+    if unlabelled:
+        evidence = replace(evidence, unlabelled=_scored(backbone, unlabelled, "Scoring the new rows"))
+    first_stage = label_heads if data.rows.multi_label else scaled_heads
+    fitted = fit_head(first_stage(evidence, options), evidence, goals, options)
+    record = data_record(data, model.modality, backbone, options)
+    labelled = Labelled(record, figures_of(fitted, goals, options), data.fitted_rows(), bands)
+    calibration = calibration_of(model, fitted, labelled, goals, options)
+    advise(calibration.manifest, fitted, goals, model.modality)
+    if options.adapts and unlabelled:
+        calibration = _adapted(model, backbone, calibration, unlabelled, options)
+    return written(model, backbone, calibration, out, rows.scores.cached, data.left_out)
 
 
 def adapt_alone(model: UncalibratedModel, earlier: Calibration, options: CalibrationOptions, out: Path) -> ExportResult:
     """With no labelled rows: what a file remembers of its own stands in for them."""
-    goals = Goals.of(options, model.classes)
     unlabelled = unlabelled_rows(model.modality, options)
     assert unlabelled
     backbone = tapped_backbone(model, unlabelled, options)
+    cached = _scored(backbone, unlabelled, "Scoring the new rows").scores.cached
+    earlier = replace(earlier, manifest=replace(earlier.manifest, classes=model.classes))
+    return written(model, backbone, _adapted(model, backbone, earlier, unlabelled, options), out, cached)
+
+
+def _adapted(
+    model: UncalibratedModel, backbone: Backbone, earlier: Calibration, unlabelled: Rows, options: CalibrationOptions
+) -> Calibration:
     rows = _scored(backbone, unlabelled, "Scoring the new rows")
-    manifest = replace(
-        earlier.manifest,
-        classes=model.classes,
-        input=model.input_spec,
-        reading=model.modality.reading,
-        quantization=model.quantization,
+    adapted = adapted_head(earlier, rows, options)
+    goals = goals_after(earlier.manifest, Goals.of(options, model.classes), options)
+    # The gate learns each class from the rows of which it is the likeliest.
+    likeliest = run_head(adapted.head.build(), rows.scores, rows.labels).decision
+    rows = ScoredRows(rows.scores, likeliest, unless_single(cases_of(unlabelled, model.modality)))
+    fitted = fit_head([adapted.head] * (FOLDS + 1), gather_evidence(rows, None, goals, options), goals, options)
+    adaptation = Adaptation(
+        rows=len(unlabelled),
+        class_mix=adapted.mix.tolist(),
+        shifted=adapted.shifted,
+        overruled=share(fitted.judged.decision != fitted.judged.source_label),
+        mean_confidence=share(fitted.judged.calibrated.confidence),
     )
-    earlier = replace(earlier, manifest=manifest)
-    calibration = adapted(earlier, rows, _cases(backbone, unlabelled, options), goals, options)
-    return _written(model, backbone, calibration, rows.scores.cached, out)
+    labelled = Labelled(earlier.manifest.data, earlier.manifest.calibration, earlier.fitted_rows)
+    return calibration_of(model, fitted, labelled, goals, options, adaptation)
 
 
-def _baseline(fitted: FittedHead) -> Baseline:
-    judged = fitted.outcomes[~fitted.partition.mask(fitted.partition.reference)]
-    return Baseline(fitted.head.scaling.score_map, ClassMedians.of(judged, fitted.head.classes))
-
-
-def _cases(backbone: Backbone, rows: Rows, options: CalibrationOptions) -> np.ndarray:
-    return cases_of(rows, backbone.modality, promising=bool(options.promises))
-
-
-def _scored(backbone: Backbone, rows: Rows, title: str) -> ScoredRows:
-    return ScoredRows(backbone.scores(rows, title=title), rows.labels)
+def _scored(backbone: Backbone, rows: Rows, title: str, shifting: CalibrationOptions | None = None) -> ScoredRows:
+    shift, seed = (shifting.shift, shifting.seed) if shifting else (CLEAN, 0)
+    return ScoredRows(backbone.scores(rows, shift, seed, title), rows.labels)
 
 
 def _evidence(
     model: UncalibratedModel,
     backbone: Backbone,
     data: CalibrationData,
-    cases: np.ndarray,
-    unlabelled: Rows | None,
+    rows: ScoredRows,
     goals: Goals,
     options: CalibrationOptions,
 ) -> Evidence:
-    """Every pass of the backbone that the stages need."""
-    scores = backbone.scores(data.rows, options.shift, options.seed, "Scoring the calibration rows")
-    if scores.cached:
+    """With every further pass of the backbone that the stages need."""
+    if rows.scores.cached:
         note("The calibration rows' scores came from the cache")
-    rows = ScoredRows(scores, data.rows.labels)
     if options.shift == CLEAN:
         check_normalisation(model, backbone, data.rows, rows)
         check_categories(model.modality, rows)
@@ -123,12 +123,10 @@ def _evidence(
         check_class_order(model, rows)
     rehearsing = options.rehearses and backbone.takes_pixels(data.rows) and not data.rows.multi_label
     training = None
-    if data.training and scores.taps and (options.needs_novelty or rehearsing):
+    if data.training and rows.scores.taps and (options.needs_novelty or rehearsing):
         sample = data.training.take(~stratified(data.training, max(0, len(data.training) - MOST_ROWS)))
         training = _scored(backbone, sample, "Learning what is familiar")
-    evidence = gather_evidence(rows, cases, training, goals, options, rehearsing)
-    if unlabelled:
-        evidence = replace(evidence, unlabelled=_scored(backbone, unlabelled, "Scoring the new rows"))
+    evidence = gather_evidence(rows, training, goals, options, rehearsing)
     if not (rehearsing and evidence.reference):
         return evidence
     allowed = evidence.partition.fit[evidence.valid[evidence.partition.fit]]
@@ -137,34 +135,3 @@ def _evidence(
         return evidence
     damaged = ScoredRows(backbone.view_scores(views), data.rows.labels[views.sources]).features()
     return replace(evidence, rehearsal=ScoredViews(views, damaged))
-
-
-def _written(
-    model: UncalibratedModel,
-    backbone: Backbone,
-    calibration: Calibration,
-    cached: bool,
-    out: Path,
-    left_out: Sequence[str] = (),
-) -> ExportResult:
-    manifest = manifest_json(calibration.manifest)
-    metadata = {**model.modality.metadata} | {
-        KEY: json.dumps(manifest),
-        HISTORY_KEY: json.dumps(model.history),
-        ROWS_KEY: msgspec.json.encode(calibration.fitted_rows).decode(),
-        EXPECTATION_KEY: msgspec.json.encode(calibration.expectation).decode(),
-    }
-    if calibration.baseline:
-        metadata[BASELINE_KEY] = calibration.baseline.to_text()
-    content = assemble(backbone.model, model.modality.prefix, calibration.head, metadata)
-    manifest_from(Session(content).metadata, out)  # never write a file that does not load
-    if ranks.is_leader():
-        write_atomically(out, content)
-    return {
-        "format": 1,
-        "path": str(out),
-        "model": manifest,
-        "provider": backbone.provider,
-        "cached": cached,
-        "left_out": list(left_out),
-    }

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from calwrap.formatting.promise_wording import judgement, worst_first
 from calwrap.formatting.wording import percent
 from calwrap.schema.errors import listing
-from calwrap.schema.monitor_results import MonitorResult, PromiseCheck, Window
+from calwrap.schema.monitor_results import MonitorResult, Window
 
 
 def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
@@ -62,23 +63,12 @@ def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
 
 def _guarantee(result: MonitorResult, drifted: bool) -> str:
     if not (checks := result["overall"]["promises"]):
-        return (
-            "Only labels can tell." + " It was given for rows like the calibration rows, so drift voids it." * drifted
-        )
-    broken = sum(bool(each["guarantee_broken"]) for each in result["windows"])
-    worst = sorted(checks, key=lambda each: ("broken", "unsettled", "holds").index(each["verdict"]))[:3]
-    return f"It is broken in {broken:,} of {len(result['windows']):,} windows. " * bool(broken) + " ".join(
-        map(_promise, worst)
-    )
-
-
-def _promise(check: PromiseCheck) -> str:
-    what = "missed" if check["kind"] == "max_miss" else "wrong answers"
-    what += f" for {check['class']}" if check["class"] else ""
-    verdict = {"broken": "is broken", "holds": "holds", "unsettled": "needs more labels to judge"}[check["verdict"]]
-    low, high = map(percent, check["interval"])
-    evidence = f"{check['rows']:,} labels give {low} to {high}"
-    return f"Over all rows, the limit of {percent(check['level'])} {what} {verdict}: {evidence}."
+        void = " It was given for rows like the calibration rows, so drift voids it." if drifted else ""
+        return f"Only labels can tell.{void}"
+    sentences = ["Over all rows:", *map(judgement, worst_first(checks)[:3])]
+    if broken := sum(bool(each["guarantee_broken"]) for each in result["windows"]):
+        sentences.insert(0, f"It is broken in {broken:,} of {len(result['windows']):,} windows.")
+    return " ".join(sentences)
 
 
 def _accuracy(window: Window) -> str:

@@ -1,6 +1,7 @@
 """Figures as text, the same in the terminal, in tables and in reports."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from calwrap.schema.errors import listing
@@ -21,7 +22,16 @@ def percent(value: float | None) -> str:
 
 def guarantee_text(guarantee: Mapping[str, Any]) -> str:
     error, sure = 100 * guarantee["max_error"], 100 * (1 - guarantee["delta"])
-    return f"at most {error:g}% of answers are wrong, with {sure:g}% confidence, from {guarantee['rows']:,} rows"
+    text = f"at most {error:g}% of answers are wrong, with {sure:g}% confidence, from {guarantee['rows']:,} rows"
+    if "by" in guarantee:
+        text += f"; also within each of these groups of {guarantee['by']}: {_group_names(guarantee['groups'])}"
+    if guarantee.get("small_groups"):
+        text += f"; too small to certify: {_group_names(guarantee['small_groups'])}"
+    return text
+
+
+def _group_names(names: Iterable[str]) -> str:
+    return listing(name or "(empty)" for name in names)
 
 
 def promise_texts(promises: Sequence[Promise]) -> list[str]:
@@ -57,14 +67,13 @@ def adaptation_text(adaptation: Adaptation, classes: Sequence[str]) -> str:
 def rehearsed_text(sets: Sets) -> str:
     """Empty if no set was."""
     names = [name for name, figures in sets.items() if figures.get("rehearsed")]
-    return (
-        f"Rehearsed: {listing(names)}. The file learned from such damage, so that is no test of an unseen shift."
-        * bool(names)
-    )
+    if not names:
+        return ""
+    return f"Rehearsed: {listing(names)}. The file learned from such damage, so that is no test of an unseen shift."
 
 
 def set_title(name: str, figures: Mapping[str, Any]) -> str:
-    return name + " (rehearsed)" * figures.get("rehearsed", False)
+    return f"{name} (rehearsed)" if figures.get("rehearsed") else name
 
 
 def own_and_foreign(sets: Sets) -> tuple[Sets, Sets]:
@@ -117,18 +126,37 @@ def class_table(classes: Sets) -> tuple[list[str], list[list[str]]]:
 
 
 def group_table(groups: Sets) -> tuple[list[str], list[list[str]]]:
+    """With each group's misses and selection rate, for the rarer of two classes or else the one that is missed most."""
+    if not groups:
+        return [], []
+    watched = _watched_class(groups)
     keys = {"coverage": "answered", "selective_error": "error if answered"}
-    rows = [
-        [
-            name or "(empty)",
-            f"{each['n']:,}",
-            _with_interval(each, "accuracy", each["raw"]["accuracy"]),
-            *(_with_interval(each, key, each[key]) for key in keys),
-            number(each["calibrated"]["ece"]),
-        ]
-        for name, each in groups.items()
-    ]
-    return ["group", "rows", "accuracy", *keys.values(), "ECE"], rows
+    rows = []
+    for name, each in groups.items():
+        own = each["classes"].get(watched)
+        rows.append(
+            [
+                name or "(empty)",
+                f"{each['n']:,}",
+                _with_interval(each, "accuracy", each["calibrated"]["accuracy"]),
+                *(_with_interval(each, key, each[key]) for key in keys),
+                _with_interval(own, "missed", own["missed"]) if own else UNDEFINED,
+                percent(each["selection_rates"][watched]),
+                number(each["calibrated"]["ece"]),
+            ]
+        )
+    return ["group", "rows", "accuracy", *keys.values(), f"{watched} missed", f"{watched} selected", "ECE"], rows
+
+
+def _watched_class(groups: Sets) -> str:
+    rows, missed = Counter[str](), Counter[str]()
+    for group in groups.values():
+        for name, own in group["classes"].items():
+            rows[name] += own["n"]
+            missed[name] += round((own["missed"] or 0) * own["n"])
+    if len(rows) <= 2:
+        return min(rows, key=rows.__getitem__)
+    return max(rows, key=lambda name: missed[name] / (rows[name] + 10))
 
 
 def _with_interval(figures: Mapping[str, Any], key: str, value: float | None) -> str:

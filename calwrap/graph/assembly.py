@@ -61,13 +61,21 @@ def joined(first: onnx.ModelProto | None, backbone: onnx.ModelProto, last: onnx.
 
 
 def assemble(
-    backbone: onnx.ModelProto, preprocessing: Preprocessing | None, head: onnx.ModelProto, metadata: dict[str, str]
+    backbone: onnx.ModelProto,
+    preprocessing: Preprocessing | None,
+    head: onnx.ModelProto,
+    metadata: dict[str, str],
+    row_by_row: bool = False,
 ) -> bytes:
+    """With `row_by_row`, the inputs take one row, so that no runtime can let a batch change an answer."""
     first = prefix(preprocessing, backbone.graph.input[0]) if preprocessing else None
     model = joined(first, backbone, head)
     _yield_names(model, len(head.graph.node), {value.name for value in head.graph.output})
     prune(model.graph)
     scrub(model)
+    for value in model.graph.input if row_by_row else ():
+        for size in value.type.tensor_type.shape.dim[:1]:
+            size.dim_value = 1
     model.producer_name, model.producer_version = "calwrap", ""
     seams = {"inputs": _described(backbone.graph.input), "outputs": _described(head.graph.input)}
     helper.set_model_props(model, metadata | {SEAMS_KEY: json.dumps(seams)})

@@ -70,7 +70,6 @@ class Modality:
 
     reads_tables: ClassVar[bool] = False  # a table's cells are the inputs, so `predict` and `serve` take tables
     rows_in_a_run: ClassVar[int] = 64
-    repeats_are_cases: ClassVar[bool] = True  # two equal rows are the same input
     numerals_are_names: ClassVar[bool] = False  # labels such as "1" name classes, as folders do
     poor_accuracy_advice: ClassVar[str] = "that the inputs are prepared as in training"
 
@@ -206,6 +205,10 @@ class Modality:
     def preprocessing_for(self, rows: Rows) -> Preprocessing | None:
         """None unless the rows are raw images, which must be prepared so."""
         return None
+
+    def repeats(self, rows: Rows) -> np.ndarray | None:
+        """A key that copies of one input share. None where equal rows are still independent."""
+        return rows.hashes
 
     def views(self, rows: Rows, allowed: np.ndarray, scored_rows: int, seed: int) -> "Views | None":
         """Damaged copies of the `allowed` rows, to rehearse on."""

@@ -21,16 +21,18 @@ from calwrap.data.tables.header import word_of
 from calwrap.data.tables.numbers import as_numbers, holds_numbers, rough_numbers
 from calwrap.inputs.modality import Form, Modality
 from calwrap.inputs.score_columns import ScoreColumns, label_score_columns, mentions, named_columns, score_columns
+from calwrap.inputs.ties import copies_among
 from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.notices import warn
+
+ROUNDED = 1e-3  # from 0 or 1
 
 
 @dataclass(frozen=True)
 class Scores(Modality):
     reads_tables = True
     rows_in_a_run = 2**13
-    repeats_are_cases = False  # different inputs may well have equal scores
     poor_accuracy_advice = "that each column is the score of the class that it is taken for"
 
     @property
@@ -116,6 +118,17 @@ class Scores(Modality):
         scores = np.asarray(rows.source.columns[name])
         order = _class_order(dataset.title, dataset.classes or (), self.classes, math.prod(scores.shape[1:]))
         return rows if len(order) == 1 else replace(rows, source=ArraySource({name: scores[:, order]}))
+
+    def repeats(self, rows: Rows) -> np.ndarray | None:
+        """Different inputs may have equal scores, and those that round to certainty surely do."""
+        if (keys := copies_among(rows)) is None:
+            return None
+        parts = (
+            each.reshape(len(each), -1)
+            for each in blocks(rows.source.columns[str(rows.source.score_column())], rows.index)
+        )
+        certain = np.concatenate([(np.minimum(np.abs(each), np.abs(1 - each)) <= ROUNDED).all(1) for each in parts])
+        return np.where(certain, np.arange(len(rows), dtype=np.uint64) + np.uint64(len(rows)), keys)
 
     @property
     def scoring_rows(self) -> int:

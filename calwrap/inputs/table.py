@@ -9,12 +9,14 @@ import numpy as np
 
 from calwrap.data.readers.objects import as_array
 from calwrap.data.roles import Roles
+from calwrap.data.rows import Rows
 from calwrap.data.table_reader import Candidates, Choice
 from calwrap.data.tables.blocks import Block, Tabular
 from calwrap.data.tables.cells import as_categories
 from calwrap.data.tables.frames import TITLE, Frame, is_column, is_dict_of_columns
 from calwrap.data.tables.numbers import as_numbers, as_whole, holds_numbers
 from calwrap.inputs.modality import Field, Form, Modality
+from calwrap.inputs.ties import copies_among
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import decoded
 from calwrap.schema.port import Port
@@ -22,6 +24,7 @@ from calwrap.schema.reading import CATEGORIES_KEY, ColumnType
 from calwrap.system.notices import warn
 
 COLUMN_TYPES: dict[str, ColumnType] = {"O": "category", "f": "number"}
+FEW_VALUES = 50
 TAKEN = ", which the model takes"
 
 
@@ -87,7 +90,11 @@ class TableColumns(Modality):
         by_name = dict(zip(singles, header.required(singles, TAKEN), strict=True))
         taken = set(by_name.values())
         matrices = [port for port in self.ports if port.name not in by_name]
-        shares = iter(self._shared_out(candidates, matrices, [at for at in candidates.likely if at not in taken]))
+        spare = [at for at in candidates.likely if at not in taken]
+        with_groups = sorted({*spare, *candidates.groups} - taken)
+        if len(with_groups) == sum(port.width or 0 for port in matrices):
+            spare = with_groups
+        shares = iter(self._shared_out(candidates, matrices, spare))
         if not candidates.roles.settling and any(port.width != 1 for port in matrices):
             warn("The file was made from arrays, so it knows no column names and takes these by position.")
         return [at for port in self.ports for at in ([by_name[port.name]] if port.name in by_name else next(shares))]
@@ -143,6 +150,15 @@ class TableColumns(Modality):
         # No whole number stands for a missing value. Where the file has a gate, it gets one that the gate refuses.
         refused = self.gated and dtype.kind == "i" and dtype.itemsize >= 4
         return as_whole(block, at, numbers, dtype, np.iinfo(dtype).min if refused else None)
+
+    def repeats(self, rows: Rows) -> np.ndarray | None:
+        """Where a column has a value of its own for most inputs, no two are equal by chance."""
+        distinct = len(np.unique(rows.hashes))
+        if distinct == len(rows):
+            return None
+        arrays = (np.asarray(each)[rows.index].reshape(len(rows), -1) for each in rows.source.columns.values())
+        values = (len(set(map(str, column.tolist()))) for array in arrays for column in array.T)
+        return rows.hashes if any(count > max(FEW_VALUES, distinct / 4) for count in values) else copies_among(rows)
 
     @property
     def gate_categories(self) -> Sequence[Sequence[str]] | None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calwrap.calibration.rates import Rate
+from calwrap.calibration.runs import run_length
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.drift import DRIFT, Move, moves
 from calwrap.monitoring.estimates import by_confidence, in_new_mix, likeliest_mix, transported
@@ -12,6 +14,7 @@ from calwrap.monitoring.expectation import Expectation, true_mix
 from calwrap.schema.manifest import Manifest
 
 Z = 1.96
+LEAST_BLOCKS = 12  # in a window
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,24 @@ class Assessment:
     moved: list[Move]  # those that count as drift
 
 
-def assess(answers: Answered, expected: Expectation, manifest: Manifest) -> Assessment:
+def in_runs(answers: Answered, window: int, cases: np.ndarray | None = None) -> np.ndarray | None:
+    """The cases, in blocks where neighbouring answers are alike. None where each row is one of its own."""
+    own = np.arange(len(answers)) if cases is None else cases
+    signals = [answers.confidence, answers.novelty, answers.probabilities[:, 0]]
+    rows_in_a_case = len(own) / (own.max() + 1)
+    own = own // run_length(signals, own, int(min(window, len(own)) / rows_in_a_case / LEAST_BLOCKS))
+    return None if own.max() + 1 == len(own) else own
+
+
+def assess(answers: Answered, expected: Expectation, manifest: Manifest, cases: np.ndarray | None = None) -> Assessment:
     """Under drift the interval spans every method's estimate, and may still miss: no method sees a changed rule."""
-    found, mix = moves(answers, expected, manifest.classes), true_mix(manifest)
+    found, mix = moves(answers, expected, manifest.classes, cases), true_mix(manifest)
     moved = [each for each in found if each.deviations > DRIFT]
     signals, estimates, method = {each.signal for each in moved}, {"confidence": by_confidence(answers)}, "confidence"
     if moved and mix is not None:
         estimates["transport"] = min(transported(answers, mix) - expected.transport_offset, estimates["confidence"])
         estimates["class_mix"] = in_new_mix(answers, mix, new := likeliest_mix(answers, mix))
-        left = moves(answers, expected.in_mix(new, mix), ()) if expected.by_class else []
+        left = moves(answers, expected.in_mix(new, mix), (), cases) if expected.by_class else []
         explained = left[0].deviations <= DRIFT if left else "novelty" not in signals
         method = "class_mix" if explained and "class_mix" in signals else "transport"
     sure, before = (
@@ -39,7 +51,9 @@ def assess(answers: Answered, expected: Expectation, manifest: Manifest) -> Asse
         (expected.mean_confidence * expected.rows + 1) / (expected.rows + 2),
     )
     # The rows' own chance, and that in the calibration rows, which confidence was fitted to.
-    margin = Z * math.sqrt((sure * (1 - sure)).mean() / len(sure) + before * (1 - before) / expected.rows)
+    margin = Z * math.sqrt(
+        (sure * (1 - sure)).mean() / Rate.of(sure, cases).worth() + before * (1 - before) / expected.rows
+    )
     values = min(estimates.values()) - margin, estimates[method], max(estimates.values()) + margin
     low, accuracy, high = np.clip(values, 0, 1).tolist()
     return Assessment(accuracy, (low, high), method, found[0].deviations, moved)

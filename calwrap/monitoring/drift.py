@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calwrap.calibration.rates import Rate
 from calwrap.graph.names import NOVEL
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.expectation import Cut, Expectation
 
 DRIFT = 3.3  # deviations. Chance passes it once in 1,000 for one share, and the shares that are tested go together
+TAIL = 0.0005  # on each side of that
 SLIGHT = 0.03  # of a share's deviation in one row: a move that small is no news, however many rows show it
 
 
@@ -27,7 +29,7 @@ class Move:
         return f"{self.subject} {verb} from {self.expected:.1%} to {self.observed:.1%}"
 
 
-def deviations(observed: float, rows: int, expected: float, expected_rows: int) -> float:
+def deviations(observed: float, rows: float, expected: float, expected_rows: int) -> float:
     """The root of the G statistic for two shares, which holds for rare ones, and is cautious for means in [0, 1]."""
     slack = SLIGHT * math.sqrt(expected * (1 - expected))
     observed = min(max(expected, observed - slack), observed + slack)
@@ -41,30 +43,41 @@ def deviations(observed: float, rows: int, expected: float, expected_rows: int) 
     return math.sqrt(max(0.0, 2 * (rows * divergence(observed) + expected_rows * divergence(expected))))
 
 
-def moves(answers: Answered, expected: Expectation, classes: Sequence[str]) -> list[Move]:
+def moves(
+    answers: Answered, expected: Expectation, classes: Sequence[str], cases: np.ndarray | None = None
+) -> list[Move]:
     """Each signal's largest, and the largest first."""
     largest: dict[str, Move] = {}
-    for move in sorted(_moves(answers, expected, classes), key=lambda each: -each.deviations):
+    for move in sorted(_moves(answers, expected, classes, cases), key=lambda each: -each.deviations):
         largest.setdefault(move.signal, move)
     return list(largest.values())
 
 
-def _moves(answers: Answered, expected: Expectation, classes: Sequence[str]) -> Iterator[Move]:
-    def move(signal: str, subject: str, before: float, now: float, among: int = 1) -> Move:
+def _moves(
+    answers: Answered, expected: Expectation, classes: Sequence[str], cases: np.ndarray | None
+) -> Iterator[Move]:
+    def move(signal: str, subject: str, before: float, values: np.ndarray, among: int = 1) -> Move:
         """The largest of several shares is further out by chance, and that is taken off."""
-        found = deviations(now, len(answers), before, expected.rows)
-        return Move(signal, subject, before, now, math.sqrt(max(0.0, found**2 - 2 * math.log(among))))
+        now = Rate.of(values, cases)
+        rows = now.worth(TAIL / among)
+        if cases is not None and now.share * (1 - now.share) < before * (1 - before):
+            # A share that has fallen by chance has also lost the cases that would show its spread.
+            rows = min(rows, by_confidence.worth(TAIL / among))
+        found = deviations(now.share, rows, before, expected.rows)
+        return Move(signal, subject, before, now.share, math.sqrt(max(0.0, found**2 - 2 * math.log(among))))
 
     def across(signal: str, values: np.ndarray, cuts: list[Cut]) -> Iterator[Move]:
         for cut in cuts:
             subject = f"the share with a {signal} above {cut.value:.3g}"
-            yield move(signal, subject, cut.share_above, float((values > cut.value).mean()), len(cuts))
+            yield move(signal, subject, cut.share_above, values > cut.value, len(cuts))
 
-    yield move("coverage", "the share answered", expected.coverage, float((answers.reason == 0).mean()))
-    yield move("confidence", "mean confidence", expected.mean_confidence, float(answers.confidence.mean(dtype=float)))
-    if (novel := float((answers.reason >= NOVEL).mean())) > expected.novel:
+    by_confidence = Rate.of(answers.confidence, cases)
+    yield move("coverage", "the share answered", expected.coverage, answers.reason == 0)
+    yield move("confidence", "mean confidence", expected.mean_confidence, answers.confidence)
+    if (novel := answers.reason >= NOVEL).mean() > expected.novel:
         yield move("novelty", "the share that is novel or invalid", expected.novel, novel)
     yield from across("confidence", answers.confidence, expected.confidence)
     yield from across("novelty", answers.novelty, expected.novelty)
-    for name, before, count in zip(classes, expected.class_mix, answers.class_counts().tolist(), strict=False):
-        yield move("class_mix", f'the share of "{name}"', before, count / len(answers), len(classes))
+    for k, (name, before) in enumerate(zip(classes, expected.class_mix, strict=False)):
+        given = answers.decision[:, k] if answers.decision.ndim == 2 else answers.decision == k
+        yield move("class_mix", f'the share of "{name}"', before, given, len(classes))

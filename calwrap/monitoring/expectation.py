@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from calwrap.calibration.rates import Rate
 from calwrap.graph.names import NOVEL
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.estimates import transported
@@ -26,7 +27,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class Expectation:
-    rows: Count
+    rows: Count  # the independent ones that they were worth
     coverage: Share
     novel: Share  # at most
     mean_confidence: Share
@@ -38,13 +39,21 @@ class Expectation:
 
     @classmethod
     def fit(
-        cls, answers: Answered, manifest: Manifest, gate_rate: float, labels: np.ndarray | None = None
+        cls,
+        answers: Answered,
+        manifest: Manifest,
+        gate_rate: float,
+        labels: np.ndarray | None = None,
+        cases: np.ndarray | None = None,
     ) -> "Expectation":
         gated, columns = manifest.novelty_threshold is not None, max(1, len(manifest.data.columns))
         steady = manifest.taps or (manifest.data.columns and len(answers) >= ROWS_FOR_A_COLUMN * columns)
         mix, confidence = true_mix(manifest), float(answers.confidence.mean())
         whole = cls(
-            rows=len(answers),
+            rows=max(
+                1,
+                round(min(Rate.of(each, cases).worth() for each in (answers.confidence, answers.probabilities[:, 0]))),
+            ),
             coverage=float((answers.reason == 0).mean()),
             novel=max(float((answers.reason >= NOVEL).mean()), gate_rate * gated),
             mean_confidence=confidence,

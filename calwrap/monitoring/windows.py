@@ -10,7 +10,8 @@ from calwrap.graph.names import NOVEL
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.assessment import assess
 from calwrap.monitoring.expectation import Expectation
-from calwrap.monitoring.spot_checks import check_promises, is_right, labels_to_settle, powered_accuracy
+from calwrap.monitoring.promises import LabelledAnswers, is_right, judge_promises
+from calwrap.monitoring.spot_checks import labels_to_settle, powered_accuracy
 from calwrap.schema.manifest import Manifest
 from calwrap.schema.monitor_results import Moved, Window
 
@@ -22,6 +23,8 @@ class History:
     answers: Answered
     truth: np.ndarray  # NO_LABEL throughout a row that has none
     times: Sequence[str] = ()
+    cases: np.ndarray | None = None
+    groups: np.ndarray | None = None  # those that a promise is about
 
 
 def bounds(rows: int, size: int) -> list[slice]:
@@ -31,18 +34,25 @@ def bounds(rows: int, size: int) -> list[slice]:
 
 
 def window_of(
-    history: History, rows: slice, expected: Expectation, manifest: Manifest, columns: Sequence[str]
+    history: History, rows: slice, expected: Expectation, manifest: Manifest, columns: Sequence[str], looks: int = 1
 ) -> Window:
+    """`looks` is the number of windows in the run, each of which could call a kept promise broken."""
     answers, truth = history.answers[rows], history.truth[rows]
-    found, known = assess(answers, expected, manifest), truth.reshape(len(truth), -1)[:, 0] != NO_LABEL
+    known = truth.reshape(len(truth), -1)[:, 0] != NO_LABEL
+    cases, groups = (None if each is None else each[rows] for each in (history.cases, history.groups))
+    found = assess(answers, expected, manifest, cases)
     accuracy, interval, method, checks = found.accuracy, found.interval, found.method, []
     if labelled := int(known.sum()):
         sample = answers[known]
+        cases, groups = (None if each is None else each[known] for each in (cases, groups))
         right = is_right(sample.label, truth[known], sample.reason)
-        measured, valid = powered_accuracy(right, sample.confidence.astype(float), answers.confidence.astype(float))
+        measured, valid = powered_accuracy(
+            right, sample.confidence.astype(float), answers.confidence.astype(float), cases
+        )
         if labelled >= LEAST_LABELS or found.moved or not valid[0] <= accuracy <= valid[1]:
             accuracy, interval, method = measured, valid, "labels"
-        checks = check_promises(sample, truth[known], manifest)
+        judged = LabelledAnswers(sample.decision, sample.reason, truth[known], sample.probabilities, cases, groups)
+        checks = judge_promises(judged, manifest, looks)
     blamed = np.bincount(answers.column[answers.column >= 0], minlength=len(columns))
     return Window(
         start=rows.start,

@@ -19,9 +19,9 @@ from calwrap.formatting.wording import (
     set_title,
 )
 from calwrap.report import epochs, plots
+from calwrap.report.findings import findings
 from calwrap.report.pages import Chooser, Section, Strips, Table, mistakes_strip, render, samples
 from calwrap.report.panels import COLOURS, Figure
-from calwrap.report.verdict import verdict
 
 STAGES = {"raw": COLOURS[1], "calibrated": COLOURS[0]}
 LEGEND = [("before calibration", STAGES["raw"]), ("after", STAGES["calibrated"])]
@@ -48,9 +48,7 @@ def model_page(name: str, document: Mapping[str, Any], targets: Chooser) -> str:
     if history := document["history"]:
         figures = [epochs.per_epoch({"this model": [history]}), epochs.densities({"this model": history})]
         blocks.append(Section("During training", figures))
-    return render(
-        f"Calibration report: {name}", subtitle, verdict(own, foreign, model, document["requirements"]), blocks
-    )
+    return render(f"Calibration report: {name}", subtitle, findings(own, foreign, document["verdict"]), blocks)
 
 
 def reliability_figure(own: Sets) -> Figure:
@@ -103,7 +101,9 @@ def _blocks(own: Sets, foreign: Sets, threshold: float, targets: Chooser) -> Ite
     yield Figure("Confidence on foreign inputs", "Calibrated. The dashed line is the threshold.", panels, legend)
     caption = f"On {name}, the most missed first, with 95% intervals. A row is missed if it gets a wrong answer."
     yield Table("Class by class", caption, *class_table({each["name"]: each for each in first["classes"]}))
-    yield Table("Group by group", f"On {name}, with 95% intervals.", *group_table(first.get("groups", {})))
+    yield Table(
+        "Group by group", f"On {name}, the worst first, with 95% intervals.", *group_table(first.get("groups", {}))
+    )
     rows = [
         [each["true"], each["predicted"], f"{each['rows']:,}", percent(each["share"]), f"{each['answered']:,}"]
         for each in first["confusions"]

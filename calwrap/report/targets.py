@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from calwrap.calibration.threshold import clopper_pearson, for_coverage
+from calwrap.calibration.threshold import for_coverage
 from calwrap.evaluation.harness import Evaluation
 from calwrap.formatting.wording import percent
 from calwrap.graph.names import NOVEL
@@ -63,7 +63,7 @@ def _for_errors(outcomes: Outcomes) -> Iterator[tuple[float, float]]:
         return
     sure, wrong = eligible.decision_probability, eligible.wrong
     places = np.unique(np.quantile(sure, np.arange(STEPS) / STEPS, method="lower")).tolist()
-    highest = [clopper_pearson(int(wrong[sure >= at].sum()), int((sure >= at).sum()), 0.9)[1] for at in places]
+    highest = [eligible.rate(wrong, sure >= at).interval(0.9)[1] for at in places]
     for level in ERRORS:
         if kept := [at for at, error in zip(places, highest, strict=True) if error <= level]:
             yield level, kept[0]

@@ -39,16 +39,27 @@ class Figures(Abstentions):
     calibrated: Metrics
 
 
+class Relabelling(TypedDict):
+    """The file's labels against the source model's own."""
+
+    rows: int  # whose label changed
+    accuracy_gain: float
+    missed_more: str | None  # the class that loses most
+    missed_before: float  # the share of its rows that got another label
+    missed_after: float
+
+
 class CalibrationFigures(Figures):
     method: str
     n: Count
     cross_fitted: NotRequired[bool]  # each row was judged by a head that was fitted without it
     reference_rows: NotRequired[int]  # the other calibration rows, which the gate learned from
     alerts: NotRequired[list[str]]  # about classes that fare far worse than the whole
+    relabelled: NotRequired[Relabelling]
     selective_error_interval: Annotated[list[float], Meta(min_length=2, max_length=2)]
 
 
-Intervals = dict[str, list[float]]  # Clopper–Pearson's at 95%, by the name of the share
+Intervals = dict[str, list[float]]  # at 95%, by the name of the share
 
 
 class ClassFigures(TypedDict):
@@ -64,6 +75,21 @@ class ClassFigures(TypedDict):
     answers: int  # that name this class
     answer_error: float | None  # among those
     intervals: Intervals
+
+
+PromiseCheck = TypedDict(
+    "PromiseCheck",
+    {
+        "kind": str,
+        "class": str | None,
+        "group": str | None,
+        "level": float,
+        "rows": int,  # labelled ones that it is about
+        "observed": float | None,
+        "interval": list[float],
+        "verdict": str,  # broken, holds or unsettled
+    },
+)
 
 
 class Bins(TypedDict):

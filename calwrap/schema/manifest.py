@@ -14,7 +14,8 @@ from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.schema.reading import Reading
 
-# A file has the lowest that fits: 2 with `decision`, several labels or a tokenizer, and 3 with pairs of texts.
+# A file has the lowest that fits. 2 is for `decision` or a tokenizer, and 3 for pairs of texts, or for labels that
+# may differ from the source model's.
 FORMAT = 3
 KEY = "calwrap"
 # These are kept apart from the manifest because they are long.
@@ -67,7 +68,11 @@ class Guarantee(TypedDict):
     max_error: Share
     delta: Share
     rows: Count
-    tested_rows: int
+    tested_rows: int  # counts cases
+    by: NotRequired[str]  # the column within whose groups it holds too
+    bands: NotRequired[list[float]]  # where that holds numbers: the edges between its groups
+    groups: NotRequired[dict[str, int]]  # those that are certified, and the cases that tested each
+    small_groups: NotRequired[list[str]]  # too small to certify
 
 
 Promise = TypedDict(
@@ -119,7 +124,7 @@ class Adaptation(TypedDict):
     rows: Count
     class_mix: list[float]  # that they were assumed to have
     shifted: bool  # they looked unlike the calibration rows
-    overruled: Share  # `decision` is not `label`
+    overruled: Share  # `decision` is not the source model's own label
     mean_confidence: Share
 
 
@@ -200,11 +205,21 @@ class Manifest:
 
 
 @dataclass(frozen=True)
+class RowFilter:
+    """Enough to notice many of some rows among others, and too little to confirm any one."""
+
+    bits: bytes  # each row that occurs once sets one, and so many rows share each that a fifth or more are set
+    rows: int
+    pairs: int  # inputs that occur twice, which shows how often rows tie by chance
+
+
+@dataclass(frozen=True)
 class FittedRows:
-    """Under ROWS_KEY: the short hashes of each kind of row, in base64."""
+    """Under ROWS_KEY: short hashes of images, and filters for every other kind of row. Bytes are in base64."""
 
     training: bytes = b""  # a checkpoint's, which outlast a recalibration
     calibration: bytes = b""
+    filters: tuple[RowFilter, ...] = ()
 
 
 def decoded(text: str, kind: type[Stored], what: object) -> Stored:

@@ -2,6 +2,7 @@
 
 from typing import TypedDict
 
+from calwrap.schema.figures import PromiseCheck
 from calwrap.schema.results import ManifestJson
 
 
@@ -11,19 +12,6 @@ class Moved(TypedDict):
     observed: float
     deviations: float
     text: str
-
-
-PromiseCheck = TypedDict(
-    "PromiseCheck",
-    {
-        "kind": str,
-        "class": str | None,
-        "level": float,
-        "rows": int,  # labelled ones that it is about
-        "interval": list[float],
-        "verdict": str,  # broken, holds or unsettled
-    },
-)
 
 
 class Window(TypedDict):
@@ -89,4 +77,5 @@ class ComparedSet(TypedDict):
 class CompareResult(TypedDict):
     format: int
     worse: bool
+    lost: list[str]  # the gate and the promises that only the old file has
     sets: dict[str, ComparedSet]

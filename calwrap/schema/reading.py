@@ -24,6 +24,7 @@ class Reading:
     label_columns: tuple[str, ...] = ()
     label_numbers: tuple[int, ...] | None = None  # the number that stands for each class, if labels were numbers
     id_column: str | None = None
+    group_column: str | None = None  # whose groups a promise is about
     truncation_side: Literal["left", "right"] | None = None  # the end that a long text loses
 
 

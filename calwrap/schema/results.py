@@ -4,7 +4,15 @@ import json
 from dataclasses import asdict
 from typing import NotRequired, TypedDict
 
-from calwrap.schema.figures import Abstentions, CalibrationFigures, ClassFigures, Epoch, Intervals, Metrics
+from calwrap.schema.figures import (
+    Abstentions,
+    CalibrationFigures,
+    ClassFigures,
+    Epoch,
+    Intervals,
+    Metrics,
+    PromiseCheck,
+)
 from calwrap.schema.manifest import (
     Adaptation,
     Asked,
@@ -47,6 +55,7 @@ class ReadingJson(TypedDict):
     label_columns: list[str]
     label_numbers: list[int] | None
     id_column: str | None
+    group_column: str | None
     truncation_side: str | None
 
 
@@ -143,7 +152,10 @@ class SetResult(Abstentions):
     intervals: NotRequired[Intervals]
     classes: NotRequired[dict[str, ClassFigures]]
     alerts: NotRequired[list[str]]  # about classes that fare far worse than the whole
-    groups: NotRequired[dict[str, "SetResult"]]  # by the value of the column `by`
+    groups: NotRequired[dict[str, "SetResult"]]  # worst first. With several columns in `by`, a key is COLUMN=VALUE
+    selection_rates: NotRequired[
+        dict[str, float]
+    ]  # of a group: the share of its rows that are answered with each class
     official: NotRequired[OfficialMetric]
     auroc: NotRequired[float]
     auroc_confidence: NotRequired[float]
@@ -160,8 +172,18 @@ class Requirement(TypedDict):
     met: bool
 
 
+class Verdict(TypedDict):
+    """On the first set that was scored."""
+
+    ship: str  # yes, doubtful or no
+    text: str
+    promises: list[PromiseCheck]
+    objections: list[str]
+
+
 class EvaluateResult(TypedDict):
     format: int
+    verdict: NotRequired[Verdict]  # a study's runs have none
     model: ManifestJson
     provider: str
     data: ScoredData

@@ -5,27 +5,54 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from calwrap.calibration.threshold import clopper_pearson
+from calwrap.calibration.rates import Rate, clopper_pearson
 from calwrap.graph import names
 from calwrap.metrics.binned import ece
-from calwrap.metrics.row_scores import mean
-from calwrap.schema.figures import ClassFigures, Intervals
+from calwrap.metrics.row_scores import mean, share
+from calwrap.schema.figures import ClassFigures, Intervals, Relabelling
 from calwrap.schema.manifest import Promise
 from calwrap.scoring.outcomes import Outcomes
 
 FAR_WORSE, LEAST_GAP = 3.0, 0.1  # times the whole's rate, and above it, for the interval's lower end
 MOST_ALERTS = 3
-Flags = Mapping[str, np.ndarray]  # by the name of a share: whether each row that it is about counts towards it
 
 
-def intervals(flags: Flags) -> Intervals:
-    return {name: list(clopper_pearson(int(each.sum()), len(each))) for name, each in flags.items()}
+def intervals(rates: Mapping[str, Rate]) -> Intervals:
+    return {name: list(each.interval()) for name, each in rates.items()}
 
 
 def set_intervals(outcomes: Outcomes) -> Intervals:
     answered, wrong = outcomes.answered, outcomes.wrong
-    flags = {"accuracy": outcomes.calibrated.correct, "coverage": answered, "selective_error": wrong[answered]}
-    return intervals(flags | {"wrong_and_answered": wrong & answered})
+    rates = {
+        "accuracy": outcomes.rate(outcomes.calibrated.correct),
+        "coverage": outcomes.rate(answered),
+        "selective_error": outcomes.rate(wrong, answered),
+        "wrong_and_answered": outcomes.rate(wrong & answered),
+    }
+    return intervals(rates)
+
+
+def relabelling(outcomes: Outcomes, classes: Sequence[str]) -> Relabelling | None:
+    """What it does to answer with the likeliest class, and not with the source's own. None if that changes no row."""
+    if outcomes.relabelled is None or not outcomes.relabelled.any():
+        return None
+    if outcomes.labels.ndim == 2:
+        true = outcomes.labels > 0
+        counts = true.sum(0)
+        before, after = ((true & ~said).sum(0) for said in (outcomes.source_label, outcomes.decision))
+    else:
+        counts = np.bincount(outcomes.labels, minlength=len(classes))
+        before, after = (
+            np.bincount(outcomes.labels, ~each.correct, len(classes)) for each in (outcomes.raw, outcomes.calibrated)
+        )
+    worst = int(np.argmax((after - before) / np.sqrt(counts.clip(1))))
+    return Relabelling(
+        rows=int(outcomes.relabelled.sum()),
+        accuracy_gain=share(outcomes.calibrated.correct) - share(outcomes.raw.correct),
+        missed_more=classes[worst] if after[worst] > before[worst] else None,
+        missed_before=float(before[worst] / max(1, counts[worst])),
+        missed_after=float(after[worst] / max(1, counts[worst])),
+    )
 
 
 def class_figures(outcomes: Outcomes, classes: Sequence[str], bins: int) -> dict[str, ClassFigures]:
@@ -38,9 +65,14 @@ def class_figures(outcomes: Outcomes, classes: Sequence[str], bins: int) -> dict
 def _class_figures(outcomes: Outcomes, k: int, bins: int) -> ClassFigures:
     own, named = (outcomes[np.flatnonzero(column == k)] for column in (outcomes.labels, outcomes.decision))
     sure, right = own.calibrated.confidence, own.calibrated.correct
-    return _figures(
-        right, own.answered, own.wrong, named.wrong[named.answered], sure, ece(sure, right, bins) if len(sure) else None
-    )
+    rates = {
+        "accuracy": own.rate(right),
+        "coverage": own.rate(own.answered),
+        "missed": own.rate(own.wrong & own.answered),
+        "selective_error": own.rate(own.wrong, own.answered),
+        "answer_error": named.rate(named.wrong, named.answered),
+    }
+    return _figures(rates, mean(sure), ece(sure, right, bins) if len(sure) else None)
 
 
 def _label_figures(outcomes: Outcomes, k: int, bins: int) -> ClassFigures:
@@ -48,31 +80,29 @@ def _label_figures(outcomes: Outcomes, k: int, bins: int) -> ClassFigures:
     assert outcomes.unsure is not None
     true, said, probability = outcomes.labels[:, k] > 0, outcomes.decision[:, k], outcomes.own_probability[:, k]
     answered = ~outcomes.unsure[:, k] & (outcomes.reason < names.NOVEL)
-    return _figures(
-        said[true], answered[true], ~said[true], ~true[said & answered], probability[true], ece(probability, true, bins)
-    )
+    rates = {
+        "accuracy": outcomes.rate(said, true),
+        "coverage": outcomes.rate(answered, true),
+        "missed": outcomes.rate(~said & answered, true),
+        "selective_error": outcomes.rate(~said, true & answered),
+        "answer_error": outcomes.rate(~true, said & answered),
+    }
+    return _figures(rates, mean(probability[true]), ece(probability, true, bins))
 
 
-def _figures(
-    right: np.ndarray,
-    answered: np.ndarray,
-    wrong: np.ndarray,
-    answers_wrong: np.ndarray,
-    sure: np.ndarray,
-    error: float | None,
-) -> ClassFigures:
-    flags = {"accuracy": right, "coverage": answered, "missed": wrong & answered, "selective_error": wrong[answered]}
+def _figures(rates: Mapping[str, Rate], confidence: float | None, error: float | None) -> ClassFigures:
+    shares = {name: each.share if each.rows else None for name, each in rates.items()}
     return ClassFigures(
-        n=len(right),
-        accuracy=mean(right),
-        mean_confidence=mean(sure),
-        coverage=mean(answered),
-        missed=mean(flags["missed"]),
-        selective_error=mean(flags["selective_error"]),
+        n=rates["accuracy"].rows,
+        accuracy=shares["accuracy"],
+        mean_confidence=confidence,
+        coverage=shares["coverage"],
+        missed=shares["missed"],
+        selective_error=shares["selective_error"],
         ece=error,
-        answers=len(answers_wrong),
-        answer_error=mean(answers_wrong),
-        intervals=intervals(flags | {"answer_error": answers_wrong}),
+        answers=rates["answer_error"].rows,
+        answer_error=shares["answer_error"],
+        intervals=intervals(rates),
     )
 
 
@@ -89,6 +119,9 @@ def alerts(figures: Mapping[str, ClassFigures], promises: Sequence[Promise]) -> 
         for name, (bad, rows) in counts.items():
             # The more classes there are, the surer each must be, or one would stand out by chance.
             lowest = clopper_pearson(bad, rows, 1 - 0.1 / len(counts))[0]
+            in_cases = figures[name]["intervals"]["missed" if kind == "max_miss" else "answer_error"][0]
+            if in_cases < clopper_pearson(bad, rows)[0] - 1e-9:
+                lowest = min(lowest, in_cases)
             if lowest > max(min(FAR_WORSE * whole, (1 + whole) / 2), whole + LEAST_GAP, promised.get((kind, name), 0)):
                 found.append((kind == "max_miss", lowest, _alert(kind, name, bad, rows, whole)))
     return [text for *_, text in sorted(found, reverse=True)[:MOST_ALERTS]]

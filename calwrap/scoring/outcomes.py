@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from calwrap.calibration.rates import Rate
 from calwrap.data.rows import NO_LABEL
 from calwrap.data.sources import read_rows
 from calwrap.graph import names
@@ -29,7 +30,8 @@ class Outcomes:
     decision_probability: np.ndarray  # what thresholds apply to
     reason: np.ndarray
     novelty: np.ndarray
-    raw: RowScores  # of `label`
+    source_label: np.ndarray  # the largest of the logits
+    raw: RowScores  # of that
     calibrated: RowScores  # of `label`; its confidence is the graph's own output
     own_probability: (
         np.ndarray
@@ -40,6 +42,17 @@ class Outcomes:
     set_size: np.ndarray | None = None
     set_covers: np.ndarray | None = None
     overruled: np.ndarray | None = None  # `decision` is not `label`, in a file that has both
+    relabelled: np.ndarray | None = None  # `label` is not `source_label`
+    cases: np.ndarray | None = None  # None where each row is one
+    groups: np.ndarray | None = None  # those that a promise is about
+
+    @property
+    def case_count(self) -> int:
+        return len(self.labels if self.cases is None else np.unique(self.cases))
+
+    def rate(self, flags: np.ndarray, among: np.ndarray | slice = slice(None)) -> Rate:
+        """The share of these flags `among` some of the rows."""
+        return Rate.of(flags[among], None if self.cases is None else self.cases[among])
 
     @property
     def answered(self) -> np.ndarray:
@@ -108,10 +121,8 @@ def run_heads(heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: Score
     step = max(1, BLOCK_CELLS // sum(column.shape[1] for column in columns.values()))
     kept, raw, calibrated = (dict[str, np.ndarray]() for _ in range(3))
     for start in range(0, len(labels), step):
-        feeds, turns = (
-            {name: column[start : start + step] for name, column in columns.items()},
-            which[start : start + step],
-        )
+        feeds = {name: column[start : start + step] for name, column in columns.items()}
+        turns = which[start : start + step]
         for number in np.unique(turns):
             own = np.flatnonzero(turns == number)
             out = sessions[number].run(feeds if len(heads) == 1 else {name: each[own] for name, each in feeds.items()})
@@ -127,11 +138,9 @@ def run_heads(heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: Score
 
 def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
     """The fields of Outcomes, of its raw scores and of its calibrated ones."""
-    invalid, rows, decision = (
-        out["reason"] == names.INVALID,
-        np.arange(len(truth)),
-        out.get(names.DECISION, out["label"]),
-    )
+    invalid = out["reason"] == names.INVALID
+    rows = np.arange(len(truth))
+    decision = out.get(names.DECISION, out["label"])
     row = {"decision": decision, "reason": out["reason"], "novelty": out["novelty"]}
     row["decision_probability"] = np.where(invalid, np.float32(0), out["probabilities"][rows, decision])
     row["own_probability"] = np.where(invalid, np.float32(1), out["probabilities"][rows, truth])
@@ -142,10 +151,16 @@ def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[st
         row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][rows, truth]}
     if names.DECISION in out:
         row["overruled"] = decision != out["label"]
+    row["source_label"] = out["logits"].argmax(1)
+    row["relabelled"] = (out["label"] != row["source_label"]) & ~invalid
     raw = RowScores.from_logits(out["logits"], truth)
     out[names.CALIBRATED][invalid] = np.nan
     proper = RowScores.from_logits(out[names.CALIBRATED], truth)
-    return row, vars(raw), vars(proper) | {"confidence": out["confidence"], "correct": raw.correct}
+    return (
+        row,
+        vars(raw),
+        vars(proper) | {"confidence": out["confidence"], "correct": (out["label"] == truth) & ~invalid},
+    )
 
 
 def _label_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
@@ -155,7 +170,10 @@ def _label_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[
     row["decision_probability"] = np.where(said, probabilities, 1 - probabilities).min(1) * ~invalid
     row["own_probability"] = probabilities
     out[names.CALIBRATED][invalid] = np.nan
-    raw, proper = (RowScores.from_log_odds(out[name], said, truth) for name in ("logits", names.CALIBRATED))
+    row["source_label"] = out["logits"] > 0
+    row["relabelled"] = (said != row["source_label"]).any(1) & ~invalid
+    raw = RowScores.from_log_odds(out["logits"], row["source_label"], truth)
+    proper = RowScores.from_log_odds(out[names.CALIBRATED], said, truth)
     return row, vars(raw), vars(proper) | {"confidence": out["confidence"]}
 
 

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from calwrap.graph.names import REASONS
-from calwrap.monitoring.assessment import assess
+from calwrap.monitoring.assessment import assess, in_runs
 from calwrap.serving.served import Served
 from calwrap.serving.tallies import BUCKETS, WINDOW, Snapshot
 
@@ -85,7 +85,9 @@ def _counts(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
 
 def _gauges(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
     recent, manifest = snapshot.latest(served.file), served.model.manifest
-    found = assess(recent, served.expected, manifest) if recent and len(recent) >= LEAST_ROWS else None
+    found = None
+    if recent and len(recent) >= LEAST_ROWS:
+        found = assess(recent, served.expected, manifest, in_runs(recent, len(recent)))
     yield "expected_abstain_rate", [], 1 - manifest.expected_coverage
     yield "recent_abstain_rate", [], float((recent.reason != 0).mean()) if recent else math.nan
     yield "expected_accuracy", [], served.expected.mean_confidence

@@ -14,7 +14,8 @@ import calwrap
 from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
 from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.witnesses import Witnesses
-from calwrap.fitting import certifying, fit_scaling
+from calwrap.fitting.stages import certifying
+from calwrap.fitting.stages import scaling as fit_scaling
 from calwrap.graph import names
 from calwrap.graph.head.adaptive import AdaptiveTemperature
 from calwrap.graph.head.decision import Decision

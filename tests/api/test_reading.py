@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 
 import calwrap
 from calwrap.adapters.conventions import check_own_preprocessing, own_preprocessing
-from calwrap.fitting.input_checks import better_order
+from calwrap.fitting.checks.inputs import better_order
 from calwrap.metrics.row_scores import improbable_rows
 
 FRUIT = np.array(["lime", "lemon", "key lime"])

@@ -6,8 +6,8 @@ from calwrap import metrics
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.score_map import ScoreMap
 from calwrap.calibration.temperature import fit_temperature
-from calwrap.fitting.fit_scaling import fit_scaling
-from calwrap.fitting.options import CalibrationOptions
+from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.stages.scaling import fit_scaling
 from tests.samples import miscalibrated
 
 

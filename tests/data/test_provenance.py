@@ -11,7 +11,7 @@ from calwrap.data import provenance
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
-from calwrap.fitting.calibration_rows import CalibrationData
+from calwrap.fitting.backbone.calibration_rows import CalibrationData
 from calwrap.schema.reading import Reading
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import miscalibrated

@@ -9,10 +9,10 @@ import pytest
 from onnx import numpy_helper
 
 import calwrap
-from calwrap.fitting import to_int8
-from calwrap.fitting.goals import Goals
-from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.partition import Partition, never_certifying
+from calwrap.fitting.backbone import to_int8
+from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.options.goals import Goals
+from calwrap.fitting.stages.partition import Partition, never_certifying
 from calwrap.graph.builder import Builder, tensor
 from calwrap.runtime import loaded
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures

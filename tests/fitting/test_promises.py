@@ -12,11 +12,11 @@ from scipy.stats import binom
 import calwrap
 from benchmarks.promises import DELTA, SETTINGS, simulate
 from calwrap.calibration.guarantee import miss_cutoff, rows_to_certify
-from calwrap.fitting import certifying
-from calwrap.fitting.by_class import ByClass
-from calwrap.fitting.goals import Goals
-from calwrap.fitting.options import CalibrationOptions
-from calwrap.fitting.partition import FOLDS, Partition
+from calwrap.fitting.options.by_class import ByClass
+from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.options.goals import Goals
+from calwrap.fitting.stages import certifying
+from calwrap.fitting.stages.partition import FOLDS, Partition
 from tests.graphs import passthrough
 from tests.populations import population
 from tests.samples import miscalibrated, run_onnx
@@ -39,7 +39,7 @@ def test_promises_hold_through_the_whole_of_wrap(name):
 @pytest.mark.parametrize("rows", [29, 60, 400])
 def test_the_miss_cutoff_is_broken_as_often_as_delta_allows_and_no_more(rows):
     """With uniform probabilities, the miss rate is the cut-off itself."""
-    cutoffs = np.array([miss_cutoff(draw, rows, 0.1, 0.05) for draw in np.random.default_rng(0).random((4000, rows))])
+    cutoffs = np.array([miss_cutoff(draw, 0.1, 0.05) for draw in np.random.default_rng(0).random((4000, rows))])
     exact = binom.cdf(np.arange(rows), rows, 0.1)
     assert (cutoffs > 0.1).mean() == pytest.approx(exact[exact <= 0.05].max(), abs=0.01)
     assert rows_to_certify(0.1, 0.05) == 29
@@ -72,7 +72,7 @@ def test_errors_are_tested_on_the_whole_rule_and_on_rows_that_did_not_shape_it(m
     seen, certify, misses = {}, certifying.certify, certifying.certify_misses
     monkeypatch.setattr(certifying, "certify", lambda *given: certify(*seen.setdefault("errors", given)))
     monkeypatch.setattr(
-        "calwrap.fitting.fit_decision.certify_misses", lambda *given: misses(*seen.setdefault("misses", given))
+        "calwrap.fitting.stages.decision.certify_misses", lambda *given: misses(*seen.setdefault("misses", given))
     )
     calwrap.wrap(data=saved(slice(20_000)), max_miss="sick=0.1", max_error=0.02, out="m.onnx")
     tested, shaped = seen["errors"][1], seen["misses"][0]
@@ -127,14 +127,15 @@ def test_bad_promises(cli, options, message):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_case_is_on_one_side_in_one_fold_and_tested_once(seed):
+def test_a_case_is_on_one_side_and_in_one_fold(seed):
     random = np.random.default_rng(seed)
     cases = np.unique(random.integers(0, 600, 2000), return_inverse=True)[1]
     asked = [{"max_error": 0.1}, {"max_miss": 0.3}, {"set_coverage": 0.9}, {}][seed % 4]
     goals = Goals.of(CalibrationOptions(**asked), "abc")
     partition = Partition.of(random.random(2000) > 0.02, cases % 3, cases, goals, True, seed).with_reference(100)
     parts = [set(cases[rows]) for rows in (partition.reference, partition.fit, partition.test)]
-    assert sum(map(len, parts)) == len(set().union(*parts)) == cases.max() + 1 and len(parts[2]) == len(partition.test)
+    assert sum(map(len, parts)) == len(set().union(*parts)) == cases.max() + 1
+    assert len(partition.reference) + len(partition.fit) + len(partition.test) == len(cases)
     assert len(set(zip(cases, partition.folds, strict=True))) == cases.max() + 1
     assert (partition.folds[partition.test] == FOLDS).all()
 

@@ -13,7 +13,7 @@ from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
 from calwrap.calibration.score_map import ScoreMap
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
-from calwrap.fitting import certifying
+from calwrap.fitting.stages import certifying
 from calwrap.graph import names
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.rehearsed import RehearsedConfidence

@@ -6,8 +6,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 from scipy.stats import binomtest, chi2_contingency
 
-from calwrap.calibration.threshold import clopper_pearson
-from calwrap.metrics.paired import Paired
+from calwrap.calibration.paired import Paired
+from calwrap.calibration.rates import clopper_pearson
 from calwrap.monitoring import drift
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.estimates import in_new_mix, likeliest_mix, transported

@@ -29,7 +29,7 @@ class NamedArrays:
     labels: Block | None
     classes: tuple[str, ...] | None  # the array `classes`
     ids: pa.Array | None
-    groups: pa.Array | None
+    by: dict[str, pa.Array]
 
     @classmethod
     def of(
@@ -41,7 +41,7 @@ class NamedArrays:
         id_name = _present(title, columns, [roles.id or ""], roles)
         if roles.id is None:
             id_name = _present(title, columns, [record.id_column or ""])
-        by_name = _present(title, columns, [roles.by or ""], roles)
+        by_name = _present(title, columns, roles.by, roles) + _present(title, columns, [record.group_column or ""])
         label_names = label_names or _present(title, columns, ["labels"])
         taken = {"labels", "classes", *label_names, *(name for name in (*id_name, *by_name) if name not in ports)}
         inputs = {name: _as_input(column) for name, column in columns.items() if name not in taken}
@@ -55,8 +55,8 @@ class NamedArrays:
         labels = None
         if label_names and roles.labelled != "none":
             labels = _label_arrays(title, {name: np.asarray(columns[name]) for name in label_names}, classes, roles)
-        ids, groups = (_names(title, each[0], columns[each[0]]) if each else None for each in (id_name, by_name))
-        return cls(rows, inputs, labels, classes, ids, groups)
+        ids = _names(title, id_name[0], columns[id_name[0]]) if id_name else None
+        return cls(rows, inputs, labels, classes, ids, {name: _names(title, name, columns[name]) for name in by_name})
 
     def listed_labels(self, partial: bool) -> Labels:
         """Where `classes` lists the names, a label is one of them, or its position there."""

@@ -23,24 +23,17 @@ class AdaptiveTemperature:
 
     slopes: np.ndarray
     familiar_length: float
-    may_reorder: bool  # the scaling may rank `label` below another class
 
     @classmethod
-    def fit(cls, taps: Sequence[np.ndarray], error: float, may_reorder: bool) -> "AdaptiveTemperature":
+    def fit(cls, taps: Sequence[np.ndarray], error: float) -> "AdaptiveTemperature":
         """Early taps react to any change of texture. That costs accuracy roughly as the clean error is large."""
         early = [EARLY_SLOPE * min(error, MOST_ERROR) / (len(taps) - 1) for _ in taps[:-1]]
         length = max(float(np.linalg.norm(taps[-1], axis=1).mean()), SMALLEST)
-        return cls(np.array([*early, LAST_SLOPE]), length, may_reorder)
+        return cls(np.array([*early, LAST_SLOPE]), length)
 
     def build(self, add: Builder, signals: Signals) -> Signals:
         excess = add("Clip", add("Sub", signals.distances, START), 0.0, RANGE)
         length = add("Div", add("ReduceL2", signals.taps[-1].name, [1]), self.familiar_length)
         rise = add("Mul", add("MatMul", excess, self.slopes[:, None]), at_most(add, length, MOST_LENGTH))
         scores = add("Div", signals.scores, add("Add", rise, 1.0))
-        if self.may_reorder:  # where it has, a higher temperature would raise the confidence
-            before, after = (
-                add("GatherElements", add("Softmax", each, axis=1), signals.label, axis=1)
-                for each in (signals.scores, scores)
-            )
-            scores = add("Where", add("Greater", after, before), signals.scores, scores)
         return replace(signals, scores=scores)

@@ -36,6 +36,7 @@ class Decision:
     def build(self, add: Builder, signals: Signals) -> Signals:
         calibrated = add("Identity", signals.scores, out=names.CALIBRATED)
         probabilities = add("Softmax", calibrated, out="probabilities", axis=1)
+        signals = replace(signals, label=add("ArgMax", probabilities, axis=1, keepdims=1))
         decision, doubts = self._decided(add, signals, probabilities)
 
         def probability_of(column: str) -> str:
@@ -43,7 +44,7 @@ class Decision:
 
         confidence = probability_of(signals.label)
         bar = self.threshold if self.class_thresholds is None else add("Gather", self.class_thresholds, decision)
-        doubts.append(add("Less", probability_of(decision) if self.overrules else confidence, bar))
+        doubts.append(add("Less", probability_of(decision) if self.costs else confidence, bar))
         if self.miss_cutoffs is not None:
             likely = add("GreaterOrEqual", probabilities, self.miss_cutoffs)
             doubts.append(any_of(add, add("And", likely, add("Not", _is(add, decision, signals)))))
@@ -60,7 +61,7 @@ class Decision:
     def _decided(self, add: Builder, signals: Signals, probabilities: str) -> tuple[str, list[str]]:
         """The decision and, where a person has a cost, whether that is lower."""
         if self.costs is None:
-            return add("ArgMax", probabilities, axis=1, keepdims=1) if self.overrules else signals.label, []
+            return signals.label, []
         expected = add("MatMul", probabilities, self.costs.decisions)
         decision = add("ArgMin", expected, axis=1, keepdims=1)
         if self.costs.abstain is None:
@@ -71,7 +72,7 @@ class Decision:
     def _set(self, add: Builder, signals: Signals, probabilities: str, decision: str) -> str:
         assert self.sets
         always = add("Or", _is(add, signals.label, signals), signals.invalid)
-        always = add("Or", always, _is(add, decision, signals)) if self.overrules else always
+        always = add("Or", always, _is(add, decision, signals)) if self.costs else always
         scores = (
             add("Div", probabilities, add("ReduceMax", probabilities, [1])) if self.sets.relative else probabilities
         )

@@ -19,6 +19,7 @@ class Novelty:
     distances: TapDistances
     witnesses: Witnesses | None = None  # None leaves `novelty` at 0, where only a later stage wants the distances
     threshold: float | None = None  # None leaves the gate open
+    unlearned: tuple[int, ...] = ()  # classes that it had too few rows of. A row that is taken for one is not judged
 
     def build(self, add: Builder, signals: Signals) -> Signals:
         """A runtime pays for each operator, so all the taps' sums of squares are taken in one product."""
@@ -52,6 +53,9 @@ class Novelty:
         features = add("Concat", logs, add("MatMul", terms, sums[:, -1:]), flatness, axis=1)
         weights, offsets = np.vstack([of_z * scale[:, None], of_harmful, of_others]), witnesses.offsets + shift @ of_z
         novelty = add("ReduceMax", add("Gemm", at_most(add, features, LARGEST_FEATURE), weights, offsets), [1])
+        if self.unlearned:
+            judged = ~np.isin(np.arange(signals.classes), self.unlearned)
+            novelty = add("Where", add("Gather", judged, signals.label), novelty, min(0.0, self.threshold or 0.0))
         novel = None if self.threshold is None else add("Greater", novelty, self.threshold)
         return replace(signals, novelty=novelty, novel=novel, distances=z)
 

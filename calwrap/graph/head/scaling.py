@@ -19,9 +19,15 @@ class Scaling:
 
     def build(self, add: Builder, signals: Signals) -> Signals:
         scores = _mapped(add, signals, self.score_map)
-        return replace(
-            signals, scores=_rebalanced(add, scores, signals, self.rebalancing) if self.rebalancing else scores
-        )
+        if self.rebalancing:
+            scores = _rebalanced(add, scores, signals, self.rebalancing)
+        label = add("ArgMax", scores, axis=1, keepdims=1) if self.reorders else signals.label
+        return replace(signals, scores=scores, label=label)
+
+    @property
+    def reorders(self) -> bool:
+        """Whether another class may become the likeliest."""
+        return bool(self.score_map.steps or self.rebalancing)
 
 
 def _mapped(add: Builder, signals: Signals, fitted: ScoreMap) -> str:

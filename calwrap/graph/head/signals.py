@@ -16,7 +16,7 @@ class Signals:
     classes: int
     invalid: str  # the row's logits hold NaN or +inf, or only −inf
     gaps: str  # [N, K]: each logit less its row's largest. Always finite, and 0 in an invalid row
-    label: str  # the source model's
+    label: str  # the likeliest class under `scores`
     scores: str  # [N, K]: those whose softmax is the probabilities, as the stages so far have left them
     novelty: str
     novel: str | None = None  # the gate refuses the row

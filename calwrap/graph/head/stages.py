@@ -10,6 +10,7 @@ from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
 from calwrap.graph.head.column_gate import ColumnGate
 from calwrap.graph.head.decision import Decision
+from calwrap.graph.head.multi_label import LabelDecisions
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.prior import Prior
 from calwrap.graph.head.scaling import Scaling
@@ -23,7 +24,7 @@ class Head:
     scaling: Scaling
     novelty: Novelty | None = None
     confidence: Stage | None = None
-    decision: Stage = field(default_factory=Decision)
+    decision: Decision | LabelDecisions = field(default_factory=Decision)
     tap_widths: tuple[int, ...] = ()
     prior: Prior | None = None
     column_gate: ColumnGate | None = None
@@ -32,6 +33,11 @@ class Head:
     def novelty_threshold(self) -> float | None:
         by_taps = self.novelty.threshold if self.novelty else None
         return self.column_gate.threshold if self.column_gate and by_taps is None else by_taps
+
+    @property
+    def relabels(self) -> bool:
+        """Whether its labels may differ from the source model's."""
+        return self.scaling.reorders or bool(self.prior) or isinstance(self.decision, LabelDecisions)
 
     def build(self) -> onnx.ModelProto:
         add = Builder(names.HEAD)

@@ -1,0 +1,114 @@
+"""The one verdict on a file, which the terminal, the JSON and the report all give."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from calwrap.evaluation.harness import Evaluation
+from calwrap.formatting.promise_wording import judgement, worst_first
+from calwrap.formatting.wording import number, percent
+from calwrap.monitoring.promises import LabelledAnswers, judge_promises
+from calwrap.schema.results import EvaluateResult, ManifestJson, Requirement, Verdict
+
+COLLAPSED, LEAST_ROWS = 0.1, 5  # a class that is right less often, on at least so many rows
+RARE = 0.25  # of an even share
+MOST_RARE = MOST_PROMISES = 3
+ROUGH_ECE = 0.08
+
+Figures = Mapping[str, Any]  # of one set, with its classes as a list
+
+
+def verdict_on(evaluation: Evaluation, result: EvaluateResult) -> Verdict:
+    name, first = next(iter(result["sets"].items()))
+    figures: Figures = {**first, "classes": [{"name": key, **each} for key, each in first["classes"].items()]}
+    outcomes, model = evaluation.sets[name].outcomes, result["model"]
+    rows = LabelledAnswers(
+        outcomes.decision,
+        outcomes.reason,
+        outcomes.labels,
+        outcomes.own_probability,
+        outcomes.cases,
+        outcomes.groups,
+        outcomes.set_covers,
+    )
+    checks = worst_first(judge_promises(rows, evaluation.file.manifest))
+    broken = [judgement(each) for each in checks if each["verdict"] == "broken"]
+    others = [judgement(each) for each in checks if each["verdict"] != "broken"]
+    objections = [*broken, *_objections(figures, model, result.get("requirements", []))]
+    doubts = list(_doubts(figures, model, outcomes.groups is not None))
+    if objections:
+        ship, opening = "no", ["Not as it is.", *broken[:MOST_PROMISES], *objections[len(broken) :]]
+    elif doubts:
+        ship, opening = "doubtful", ["Only if you can live with what follows."]
+    else:
+        error = percent(figures["selective_error"])
+        ship, opening = (
+            "yes",
+            [f"Yes, for inputs like these, if an error of {error} among its answers is low enough for you."],
+        )
+    text = " ".join([*opening, *doubts, *others[:MOST_PROMISES], *_yardsticks(figures, model)])
+    return Verdict(ship=ship, text=text, promises=checks, objections=objections)
+
+
+def _doubts(figures: Figures, model: ManifestJson, has_groups: bool) -> Iterator[str]:
+    yield from figures["alerts"]
+    if (ece := figures["calibrated"]["ece"]) > ROUGH_ECE:
+        yield f"Its confidence is {100 * ece:.1f} points from its accuracy, on average."
+    if not (guarantee := model["guarantee"]):
+        return
+    if "by" in guarantee and not has_groups:
+        yield f"These rows have no column {guarantee['by']}, so nothing is known of its groups."
+    groups = figures.get("groups", {})
+    for name, own in list(groups.items())[:MOST_PROMISES]:
+        is_promised = name.removeprefix(f"{guarantee.get('by')}=") in guarantee.get("groups", ())
+        if own["intervals"]["selective_error"][0] > guarantee["max_error"] and not is_promised:
+            yield (
+                f"In the group {name or '(empty)'}, {percent(own['selective_error'])} of answers are wrong, and "
+                f"{percent(guarantee['max_error'])} is promised only overall. --by makes it hold in each group."
+            )
+
+
+def _objections(figures: Figures, model: ManifestJson, requirements: Sequence[Requirement]) -> Iterator[str]:
+    """The reasons not to ship a file that its headline figures hide."""
+    for limit in requirements:
+        if not limit["met"]:
+            yield f"The requirement {limit['requirement']} is not met: it is {number(limit['value'])}."
+    collapsed = [
+        f"“{each['name']}” ({percent(each['accuracy'])} of {each['n']:,} rows right, {each['answers']:,} answers)"
+        for each in figures["classes"]
+        if each["n"] >= LEAST_ROWS
+        and (not each["answers"] or (each["accuracy"] < COLLAPSED and each["missed"] > COLLAPSED))
+    ]
+    if collapsed:
+        yield f"These classes have collapsed, and are hardly ever answered rightly: {', '.join(collapsed)}."
+    for each in _rare(figures):
+        if each["intervals"]["answer_error"][0] > 0.5 and not model["costs"]:
+            yield f"Most answers that name “{each['name']}” are wrong."
+    if not model["multi_label"] and figures["intervals"]["accuracy"][0] <= _commonest(figures)["n"] / figures["n"]:
+        yield "It is not clearly more accurate than always answering the commonest class."
+    if not figures["coverage"]:
+        yield "It answers nothing."
+
+
+def _yardsticks(figures: Figures, model: ManifestJson) -> Iterator[str]:
+    if not model["multi_label"]:
+        commonest = _commonest(figures)
+        yield (
+            f"It is right on {percent(figures['calibrated']['accuracy'])} of these rows. Always answering the commonest "
+            f"class, “{commonest['name']}”, would score {percent(commonest['n'] / figures['n'])}."
+        )
+    for each in _rare(figures):
+        yield (
+            f"Of the {each['answers']:,} answers that name the rare class “{each['name']}”, "
+            f"{percent(each['answer_error'])} are wrong, against {percent(figures['selective_error'])} of all answers."
+        )
+
+
+def _commonest(figures: Figures) -> Figures:
+    return max(figures["classes"], key=lambda each: each["n"])
+
+
+def _rare(figures: Figures) -> list[Figures]:
+    """Those whose answers are most surely wrong."""
+    bound = RARE * figures["n"] / len(figures["classes"])
+    rare = [each for each in figures["classes"] if each["n"] < bound and each["answers"]]
+    return sorted(rare, key=lambda each: -each["intervals"]["answer_error"][0])[:MOST_RARE]

@@ -1,0 +1,1 @@
+"""The model and the rows that a head is fitted on."""

@@ -1,0 +1,178 @@
+"""Put what a fit found into the file's manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from calwrap import __version__
+from calwrap.data import provenance
+from calwrap.fitting.backbone.calibration_rows import CalibrationData
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
+from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.options.goals import Goals
+from calwrap.fitting.options.remembered import asked
+from calwrap.fitting.record.baseline import Baseline, Calibration, ClassMedians
+from calwrap.fitting.stages.head import FittedHead
+from calwrap.graph.head.decision import Costs
+from calwrap.graph.head.prior import Prior
+from calwrap.inputs.modality import Modality
+from calwrap.metrics.binned import DEFAULT_BINS
+from calwrap.monitoring.expectation import Expectation
+from calwrap.schema.figures import CalibrationFigures
+from calwrap.schema.manifest import Adaptation, CostTable, DataRecord, FittedRows, Guarantee, Manifest, PriorRecord
+from calwrap.scoring.backbone import Backbone
+from calwrap.scoring.breakdown import alerts, class_figures, relabelling, set_intervals
+from calwrap.scoring.outcomes import answers_of
+
+MOST_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """What a file says of its labelled rows. An adapted one says what the earlier file did."""
+
+    data: DataRecord
+    figures: CalibrationFigures
+    fitted_rows: FittedRows
+    bands: Sequence[float] = ()  # of the column `--by`
+
+
+def calibration_of(
+    model: UncalibratedModel,
+    fitted: FittedHead,
+    labelled: Labelled,
+    goals: Goals,
+    options: CalibrationOptions,
+    adaptation: Adaptation | None = None,
+) -> Calibration:
+    """The one writer of manifests."""
+    head, judged = fitted.head, fitted.judged
+    multi_label = judged.labels.ndim == 2
+    weights = head.prior.ratios[judged.labels] if head.prior else None
+    manifest = Manifest(
+        format=max(3 if head.relabels else 2 if goals.overrules else 1, model.modality.least_format),
+        classes=model.classes,
+        multi_label=multi_label,
+        temperature=head.scaling.score_map.temperature,
+        correction="per label" if multi_label else head.scaling.score_map.correction,
+        threshold=head.decision.threshold,
+        expected_coverage=float(np.average(judged.answered, weights=weights)),
+        novelty_threshold=head.novelty_threshold,
+        column_gate=bool(head.column_gate),
+        guarantee=_guarantee(fitted, labelled, options),
+        set_coverage=options.set_coverage,
+        promises=fitted.decided.promises,
+        costs=_cost_table(goals.costs),
+        prior=_prior_record(head.prior) if head.prior else None,
+        adaptation=adaptation,
+        options=asked(options),
+        quantization=model.quantization,
+        taps=len(head.tap_widths) if head.novelty else 0,
+        rehearsal=fitted.rehearsal,
+        input=model.input_spec,
+        reading=replace(model.modality.reading, group_column=options.by),
+        source={**model.source, "calwrap": __version__},
+        data=labelled.data,
+        calibration=labelled.figures,
+    )
+    graph = head.build()
+    baseline = None if multi_label else Baseline(head.scaling.score_map, ClassMedians.of(judged, head.classes))
+    fitted_rows = labelled.fitted_rows if labelled.data.sketch else provenance.blurred(labelled.fitted_rows)
+    return Calibration(manifest, graph, baseline, fitted_rows, _expectation(graph, fitted, manifest, options))
+
+
+def _guarantee(fitted: FittedHead, labelled: Labelled, options: CalibrationOptions) -> Guarantee | None:
+    if not (options.error_limits and options.error_limits.plain):
+        return None
+    tested = sum(each["rows"] for each in fitted.decided.promises if each["kind"] == "max_error")
+    guarantee = Guarantee(
+        max_error=options.error_limits.plain, delta=options.delta, rows=labelled.data.rows, tested_rows=tested
+    )
+    if options.by and (groups := fitted.evidence.rows.groups) is not None:
+        small = sorted(set(groups.tolist()) - set(fitted.decided.groups))
+        guarantee |= {
+            "by": options.by,
+            "bands": list(labelled.bands),
+            "groups": fitted.decided.groups,
+            "small_groups": small,
+        }
+    return guarantee
+
+
+def _expectation(
+    head: onnx.ModelProto, fitted: FittedHead, manifest: Manifest, options: CalibrationOptions
+) -> Expectation:
+    rows = fitted.evidence.rows
+    most = max(2000, MOST_CELLS // len(manifest.classes))
+    some = np.sort(np.random.default_rng(0).permutation(fitted.reported_rows())[:most])
+    labels = None if manifest.adaptation else rows.labels[some]
+    cases = None if rows.cases is None else rows.cases[some]
+    return Expectation.fit(answers_of(head, rows.scores, some), manifest, options.gate_rate, labels, cases)
+
+
+def _prior_record(prior: Prior) -> PriorRecord:
+    return PriorRecord(class_mix=prior.mix.tolist(), estimated_from=prior.estimated_from)
+
+
+def _cost_table(costs: Costs | None) -> CostTable | None:
+    if costs is None:
+        return None
+    return CostTable(
+        decisions=costs.decisions.tolist(), abstain=None if costs.abstain is None else costs.abstain.tolist()
+    )
+
+
+def figures_of(fitted: FittedHead, goals: Goals, options: CalibrationOptions) -> CalibrationFigures:
+    outcomes = fitted.decided.outcomes[fitted.reported_rows()]
+    figures: CalibrationFigures = {
+        "method": options.temperature if isinstance(options.temperature, str) else "fixed",
+        "n": len(outcomes.labels),
+        "cross_fitted": fitted.decided.cross_fitted,
+        "reference_rows": len(fitted.evidence.partition.reference),
+        "alerts": alerts(class_figures(outcomes, goals.classes, DEFAULT_BINS), fitted.decided.promises),
+        "selective_error_interval": set_intervals(outcomes)["selective_error"],
+        **outcomes.figures(DEFAULT_BINS, _cost_table(goals.costs)),
+    }
+    if changed := relabelling(outcomes, goals.classes):
+        figures["relabelled"] = changed
+    return figures
+
+
+def data_record(
+    data: CalibrationData, modality: Modality, backbone: Backbone, options: CalibrationOptions
+) -> DataRecord:
+    splits = {data.split: data.rows} | ({"train": data.training} if data.training else {})
+    fingerprints = {name: rows.fingerprint for name, rows in splits.items()}
+    if data.trained_on.fingerprint:
+        fingerprints["train"] = data.trained_on.fingerprint
+    labels, images = data.rows.labels, backbone.takes_pixels(data.rows)
+    mean, std = _pixel_statistics(data, backbone) if images else (None, None)
+    return DataRecord(
+        name=data.name,
+        split=data.split,
+        rows=len(data.rows),
+        shift=options.shift,
+        val_share=data.trained_on.val_share,
+        fingerprints=fingerprints,
+        sketch=provenance.sketch(splits.values()) if images else "",
+        training_sketch=data.trained_on.sketch if images else "",
+        class_mix=(
+            labels.mean(0) if labels.ndim == 2 else np.bincount(labels, minlength=len(modality.classes)) / len(labels)
+        ).tolist(),
+        label_columns=list(modality.reading.label_columns),
+        id_column=modality.reading.id_column,
+        pixel_mean=mean,
+        pixel_std=std,
+        columns=list(modality.reading.columns if modality.column_names else ()),
+    )
+
+
+def _pixel_statistics(data: CalibrationData, backbone: Backbone) -> tuple[list[float], list[float]]:
+    assert backbone.input_spec.preprocessing
+    height, width = backbone.input_spec.preprocessing.size
+    pixels = backbone.pixels((data.training or data.rows).sample(max(32, 2**21 // (height * width))))
+    channels = pixels.reshape(-1, pixels.shape[3]).T
+    mean, std = ([round(float(statistic(each)) / 255, 4) for each in channels] for statistic in (np.mean, np.std))
+    return mean, std

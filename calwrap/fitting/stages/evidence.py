@@ -1,0 +1,105 @@
+"""What the stages are fitted on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calwrap.calibration.logits import Logits
+from calwrap.data.sources import blocks
+from calwrap.fitting.stages.partition import ROWS_OF_EACH_CLASS, Partition
+from calwrap.graph.head.stages import Head
+from calwrap.inputs.images.views import Views
+from calwrap.scoring.backbone import Scores
+from calwrap.scoring.outcomes import Outcomes, run_head, run_heads
+
+
+@dataclass(frozen=True)
+class Features:
+    """Some rows' scores, in memory, all finite."""
+
+    positions: np.ndarray  # ascending, among the rows that they were taken from
+    logits: np.ndarray
+    taps: list[np.ndarray]
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: np.ndarray) -> "Features":
+        return Features(self.positions[rows], self.logits[rows], [tap[rows] for tap in self.taps], self.labels[rows])
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The classes or, where rows have several labels, one group of them all."""
+        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), int)
+
+    @property
+    def label_is_right(self) -> np.ndarray:
+        return self.logits.argmax(1) == self.labels
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    scores: Scores
+    labels: np.ndarray
+    cases: np.ndarray | None = None  # None where each row is one
+    groups: np.ndarray | None = None  # that --max-error is to hold in
+
+    def features(self, positions: np.ndarray | None = None) -> Features:
+        """Of these rows, less any whose logits are invalid or whose taps are not finite."""
+        positions = np.arange(len(self.labels)) if positions is None else np.unique(positions)
+        columns = self.scores.logits, *self.scores.taps
+        logits, *taps = (np.concatenate(list(blocks(column, positions))) for column in columns)
+        finite = np.logical_and.reduce([np.isfinite(logits.max(1)), *(np.isfinite(tap).all(1) for tap in taps)])
+        whole = Features(positions, logits, taps, self.labels[positions])
+        return whole if finite.all() else whole[finite]
+
+
+@dataclass(frozen=True)
+class ScoredViews:
+    views: Views  # of `fit` rows alone
+    damaged: Features
+
+
+@dataclass(frozen=True)
+class Evidence:
+    rows: ScoredRows  # the calibration rows
+    valid: np.ndarray  # which of them have logits that are numbers
+    partition: Partition
+    reference: Features | None = None  # what is familiar. None where there is to be no novelty stage
+    rehearsal: ScoredViews | None = None
+    unlabelled: ScoredRows | None = None  # rows from production
+
+    @property
+    def tap_widths(self) -> tuple[int, ...]:
+        return tuple(tap.shape[1] for tap in self.rows.scores.taps)
+
+    @property
+    def unlearned_classes(self) -> np.ndarray:
+        """Those with too few reference rows for the gate to know what they look like."""
+        if self.reference is None or self.reference.labels.ndim == 2:
+            return np.empty(0, int)
+        counts = np.bincount(self.reference.labels, minlength=self.reference.logits.shape[1])
+        return np.flatnonzero(counts < min(ROWS_OF_EACH_CLASS, max(1, np.median(counts) / 2)))
+
+    def class_cases(self) -> np.ndarray:
+        """How many cases each class has, in all parts."""
+        labels = self.rows.labels[np.unique(self.partition.cases, return_index=True)[1]]
+        return labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=self.rows.scores.logits.shape[1])
+
+    def logits(self, *parts: np.ndarray) -> Logits:
+        """Of the valid rows in these parts."""
+        return Logits(self.rows.scores.logits, self.rows.labels, self.valid & self.partition.mask(*parts))
+
+    def outcomes(self, head: Head) -> Outcomes:
+        """What the head's own graph makes of every calibration row, so that a cut-off is set on its very numbers."""
+        return self._placed(run_head(head.build(), self.rows.scores, self.rows.labels))
+
+    def held_out_outcomes(self, heads: Sequence[Head]) -> Outcomes:
+        """The same, with each row judged by the head that was fitted without its fold."""
+        graphs = [head.build() for head in heads]
+        return self._placed(run_heads(graphs, self.partition.folds, self.rows.scores, self.rows.labels))
+
+    def _placed(self, outcomes: Outcomes) -> Outcomes:
+        return replace(outcomes, cases=self.rows.cases, groups=self.rows.groups)

@@ -1,0 +1,69 @@
+"""Fit the prior stage: the class mix in production, as given or as unlabelled rows show it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calwrap.calibration.class_mix import estimate_mix
+from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.record.baseline import ClassMedians
+from calwrap.fitting.stages.evidence import Evidence, ScoredRows
+from calwrap.graph.head.prior import Prior
+from calwrap.graph.head.stages import Head
+from calwrap.graph.names import INVALID
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.scoring.outcomes import answers_of, run_head
+from calwrap.system.notices import warn
+
+BIASED = 3.0  # standard errors
+LEAST_ROWS, MOST_CELLS = 20, 2**24
+
+
+def fit_prior(head: Head, evidence: Evidence, classes: Sequence[str], options: CalibrationOptions) -> Prior | None:
+    if not options.changes_mix:
+        return None
+    counts = evidence.logits(evidence.partition.reference, evidence.partition.fit).class_counts()
+    if not counts.all():
+        raise CalwrapError(
+            "A prior is set against each class's share of the rows that are fitted on, and those have no "
+            f"{listing(np.array(classes)[counts == 0])}. Calibrate on more rows of every class."
+        )
+    mix = counts / counts.sum()
+    if options.class_shares:
+        new = options.class_shares.as_mix(classes, mix)
+    else:
+        assert evidence.unlabelled
+        new = _estimated(head, evidence, evidence.unlabelled, mix)
+    return Prior(new, new / mix, len(evidence.unlabelled.labels) if evidence.unlabelled else None)
+
+
+def _estimated(head: Head, evidence: Evidence, rows: ScoredRows, mix: np.ndarray) -> np.ndarray:
+    graph, some = head.build(), np.random.default_rng(0).permutation(len(rows.labels))[: MOST_CELLS // len(mix)]
+    answers = answers_of(graph, rows.scores, np.sort(some))
+    probabilities = answers.probabilities[answers.reason != INVALID]
+    if len(probabilities) < LEAST_ROWS:
+        raise CalwrapError(
+            f"--prior-from needs {LEAST_ROWS} rows that the model can score, and has {len(probabilities)}."
+        )
+    _check_unbiased(head, evidence, mix)
+    typical = ClassMedians.of(evidence.outcomes(head)[evidence.partition.fit], len(mix))
+    if typical.of_novelty and typical.differs_from(run_head(graph, rows.scores, rows.labels)):
+        warn(
+            "The --prior-from rows look unlike the calibration rows. The estimate assumes that each class looks as "
+            "it did, so it may be far off. If the inputs have changed and the mix has not, use --adapt."
+        )
+    return estimate_mix(probabilities.astype(float), mix)
+
+
+def _check_unbiased(head: Head, evidence: Evidence, mix: np.ndarray) -> None:
+    """The estimate needs probabilities that add up to each class's share, which one temperature does not ensure."""
+    rows = np.sort(evidence.partition.fit[evidence.valid[evidence.partition.fit]][: MOST_CELLS // len(mix)])
+    if head.scaling.reorders or not len(rows):
+        return
+    probabilities = answers_of(head.build(), evidence.rows.scores, rows).probabilities.astype(float)
+    excess = probabilities - (evidence.rows.labels[rows, None] == np.arange(len(mix)))
+    if (np.abs(excess.sum(0)) > BIASED * np.sqrt((excess**2).sum(0) + 1)).any():
+        raise CalwrapError(
+            "Under one temperature, the model's probabilities favour some classes, so --prior-from would misjudge the "
+            "mix. No file was written. Leave out --correction and --temperature, or give the mix with --prior."
+        )
