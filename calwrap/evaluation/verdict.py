@@ -93,8 +93,8 @@ def _yardsticks(figures: Figures, model: ManifestJson) -> Iterator[str]:
     if not model["multi_label"]:
         commonest = _commonest(figures)
         yield (
-            f"It is right on {percent(figures['calibrated']['accuracy'])} of these rows. Always answering the commonest "
-            f"class, “{commonest['name']}”, would score {percent(commonest['n'] / figures['n'])}."
+            f"It is right on {percent(figures['calibrated']['accuracy'])} of these rows. Always answering the "
+            f"commonest class, “{commonest['name']}”, would score {percent(commonest['n'] / figures['n'])}."
         )
     for each in _rare(figures):
         yield (
