@@ -18,6 +18,17 @@ def run_length(signals: Iterable[np.ndarray], cases: np.ndarray, longest: int) -
     return max(1, min(max(lengths), longest))
 
 
+def without_steps(values: np.ndarray, window: int) -> np.ndarray:
+    """Less each window's mean before and after its clearest change. One lasting change is drift, and no run."""
+    parts = []
+    for part in np.split(values.astype(float), range(window, len(values), window)):
+        sums = np.cumsum(part - part.mean())
+        before = np.arange(1, len(part) + 1)
+        change = 1 + int(np.argmax(sums**2 / (before * (len(part) - before)).clip(1)))
+        parts += [each - each.mean() for each in np.split(part, [change]) if len(each)]
+    return np.concatenate(parts)
+
+
 def is_sorted(values: np.ndarray) -> bool:
     """Rows that were sorted by a score are like their neighbours too, and are as good as shuffled ones."""
     steps = np.sign(np.diff(values))

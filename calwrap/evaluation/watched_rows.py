@@ -45,9 +45,9 @@ def history_of(file: CalibratedFile, backbone: Backbone, data: Any, roles: Roles
     labelled = dataset.classes is None or (rows.labels != NO_LABEL).any()
     if fitted_overlap(file, rows).serious:
         found = f"{dataset.title} holds rows that this file was trained or calibrated on"
-        if labelled:
-            raise CalwrapError(f"{found}, so they cannot show whether it is still right. Pass rows that came later.")
-        warn(f"{found}, so they look more familiar than new ones would.")
+        if labelled and (manifest.guarantee or manifest.promises):
+            raise CalwrapError(f"{found}, so they cannot show whether its promises hold. Pass rows that came later.")
+        warn(f"{found}, so its figures here flatter it.")
     answers = answers_of(file.head, backbone.scores(rows), np.arange(len(rows)))
     truth = _none(answers)
     if labelled:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.calibration.rates import Rate
-from calwrap.calibration.runs import run_length
+from calwrap.calibration.runs import run_length, without_steps
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.drift import DRIFT, Move, moves
 from calwrap.monitoring.estimates import by_confidence, in_new_mix, likeliest_mix, transported
@@ -29,7 +29,9 @@ class Assessment:
 def in_runs(answers: Answered, window: int, cases: np.ndarray | None = None) -> np.ndarray | None:
     """The cases, in blocks where neighbouring answers are alike. None where each row is one of its own."""
     own = np.arange(len(answers)) if cases is None else cases
-    signals = [answers.confidence, answers.novelty, answers.probabilities[:, 0]]
+    signals = [
+        without_steps(each, window) for each in (answers.confidence, answers.novelty, answers.probabilities[:, 0])
+    ]
     rows_in_a_case = len(own) / (own.max() + 1)
     own = own // run_length(signals, own, int(min(window, len(own)) / rows_in_a_case / LEAST_BLOCKS))
     return None if own.max() + 1 == len(own) else own

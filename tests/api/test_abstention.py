@@ -57,7 +57,7 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     familiar, logits = [tap[:300] for tap in taps], random.normal(0, 3, (700, 3)).astype(np.float32)
     distances = TapDistances.standardised(fit_gaussians(familiar, labels[:300], 3), [tap[300:600] for tap in taps])
     witnesses = Witnesses.fit(distances, logits[300:600], [tap[300:600] for tap in taps], ())
-    adaptive = AdaptiveTemperature.fit(familiar, 0.1, may_reorder=bool(scaling.steps))
+    adaptive = AdaptiveTemperature.fit(familiar, 0.1)
     taps[0][-1, 0] = np.nan
     feeds = {names.LOGITS: logits, names.TAP + "0": taps[0], names.TAP + "1": taps[1]}
     head = Head(3, Scaling(scaling), Novelty(distances, witnesses, 2.0), adaptive, Decision(0.6), (6, 8))
@@ -74,8 +74,8 @@ def test_novelty_and_the_adaptive_temperature_match_scipy(scaling):
     np.testing.assert_allclose(out["novelty"][:-1], expected[:-1], atol=2e-3, rtol=1e-3)
     length = np.linalg.norm(taps[1], axis=1, keepdims=True)
     heat = (z - 1.25).clip(0, 4) @ [[0.25], [0.6]] * length / length[:300].mean()
-    heated = softmax(scaling.apply(logits) / (1 + heat), 1)[np.arange(700), logits.argmax(1)]
-    np.testing.assert_allclose(out["confidence"][:-1], np.minimum(heated, scaling.confidence(logits))[:-1], atol=1e-4)
+    heated = softmax(scaling.apply(logits) / (1 + heat), 1).max(1)
+    np.testing.assert_allclose(out["confidence"][:-1], heated[:-1], atol=1e-4)
     np.testing.assert_array_equal(out["reason"], np.where(out["novelty"] > 2, 2, out["confidence"] < 0.6))
     assert out["reason"][-1] == 2
 

@@ -36,7 +36,7 @@ def test_probabilities_as_people_save_them(key, saved):
     manifest = calwrap.wrap(data="p.npz")["model"]
     assert manifest["source"]["scores"] == "probabilities" and manifest["calibration"]["calibrated"]["ece"] < 0.03
     out = calwrap.Predictor("p.calibrated.onnx").predict(probabilities)
-    np.testing.assert_array_equal(out["label"], probabilities.argmax(1))
+    np.testing.assert_array_equal(out["logits"].argmax(1), probabilities.argmax(1))
 
 
 def test_one_probability_for_each_row_is_two_classes():

@@ -192,7 +192,7 @@ def test_a_folder_with_only_some_classes(cli, tmp_path):
     cli(*run, fails="with --classes")
     Path("names.txt").write_text("\ufeffred\r\ngreen\r\nbleu e\u0301\r\n\r\n", "utf-8")
     result = cli(*run, "--classes", "names.txt", "--json")
-    assert "1 of the 3 classes have no rows" in result.stderr
+    assert "1 of the 3 classes have too few rows" in result.stderr
     assert json.loads(result.stdout)["model"]["calibration"]["raw"]["accuracy"] > 0.9
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from calwrap import metrics
 from calwrap.calibration.logits import Logits
@@ -18,7 +18,10 @@ def fitted_and_held_out_ece(logits, labels, correction="auto"):
     temperature = fit_temperature(rows)
     scaling = fit_scaling(rows, np.arange(half) % 4, CalibrationOptions(**{"correction": correction}))[-1]
     right = logits[half:].argmax(1) == labels[half:]
-    return scaling, *(metrics.ece(each.confidence(logits[half:]), right) for each in (ScoreMap(temperature), scaling))
+    return scaling, *(
+        metrics.ece(softmax(each.apply(logits[half:]), 1)[np.arange(len(right)), logits[half:].argmax(1)], right)
+        for each in (ScoreMap(temperature), scaling)
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

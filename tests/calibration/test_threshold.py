@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from calwrap.calibration.threshold import clopper_pearson, for_coverage, midway
+from calwrap.calibration.rates import clopper_pearson
+from calwrap.calibration.threshold import for_coverage, midway
 
 
 @pytest.mark.parametrize("seed", range(30))

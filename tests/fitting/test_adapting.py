@@ -43,26 +43,26 @@ def test_a_file_adapts_without_labels_and_takes_the_new_domain_as_familiar(cli, 
     Path("new").mkdir()
     for number, image in enumerate(tinted(600, 1)[0]):
         Image.fromarray(image).save(f"new/{number}.png")
-    result = cli("wrap", before, "--adapt", "new", "--out", "m.onnx")
+    result = cli("wrap", before, "--adapt", "new", "--coverage", 0.9, "--out", "m.onnx")
     assert "assuming that their class mix is r 3" in result.stdout and "look like" not in result.stderr
     images, labels = tinted(1500, 2)
     old, new = run_onnx(before, image=images), run_onnx("m.onnx", image=images)
     right, decided = old["label"] == labels, new["decision"] == labels
-    np.testing.assert_array_equal(new["label"], old["label"])
+    np.testing.assert_array_equal(new["label"], new["decision"])
     np.testing.assert_array_equal(new["decision"], new["probabilities"].argmax(1))
     np.testing.assert_array_equal(new["confidence"], new["probabilities"][np.arange(1500), new["label"]])
     assert decided.mean() > right.mean() + 0.1
-    assert ((new["confidence"] - right) ** 2).mean() < 0.8 * ((old["confidence"] - right) ** 2).mean()
+    assert ((new["confidence"] - decided) ** 2).mean() < 0.8 * ((old["confidence"] - right) ** 2).mean()
     assert (new["reason"] == 2).mean() < 0.05 < 0.3 < (old["reason"] == 2).mean()
     assert (~new["abstain"]).mean() == pytest.approx(0.9, abs=0.05)
 
     figures = calwrap.evaluate("m.onnx", data=(images, labels), report="r.html")["sets"]["T0"]
-    assert (figures["calibrated"]["accuracy"], figures["decision_accuracy"]) == (right.mean(), decided.mean())
+    assert (figures["raw"]["accuracy"], figures["decision_accuracy"]) == (right.mean(), decided.mean())
     assert figures["selective_error"] == pytest.approx((~decided[~new["abstain"]]).mean())
     assert "assuming that their class mix" in Path("r.html").read_text()
     records = json.loads(cli("predict", "m.onnx", "new", "--json", "--csv", "a.csv").stdout)["predictions"]
     assert {each["decision"] for each in records} == set("rgb") and "decision" in Path("a.csv").read_text()[:99]
-    assert [calwrap.Predictor(each).manifest["format"] for each in (before, "m.onnx")] == [1, 2]
+    assert [calwrap.Predictor(each).manifest["format"] for each in (before, "m.onnx")] == [1, 3]
     assert "made with --adapt" in cli("wrap", "m.onnx", "--data", "new/../set.npz", fails="does not exist").stderr
 
 
@@ -77,13 +77,17 @@ def test_every_way_to_give_the_rows_writes_the_same_head(before):
 
 
 @pytest.mark.parametrize("classes", [[0, 1, 2], [0, 0, 0, 0, 1, 2]], ids=["the same mix", "another mix"])
-def test_rows_that_have_not_shifted_are_warned_of(before, classes):
+def test_rows_that_have_not_shifted_are_warned_of_or_refused(before, classes):
     images = pictures(3000, seed=1)[0].reshape(1000, 3, 16, 16, 3)[np.arange(500), np.resize(classes, 500)]
-    with pytest.warns(calwrap.CalwrapWarning, match="look like the calibration rows.*another mix"):
+    if len(classes) > 3:
+        with pytest.raises(calwrap.CalwrapError, match="another mix"):
+            calwrap.wrap(before, adapt=images, out="m.onnx")
+        return
+    with pytest.warns(calwrap.CalwrapWarning, match="look like the calibration rows"):
         calwrap.wrap(before, adapt=images, out="m.onnx")
     images, labels = pictures(2000, seed=2)
     out = run_onnx("m.onnx", image=images)
-    assert len(classes) > 3 or (out["decision"] == labels).mean() > (out["label"] == labels).mean() - 0.01
+    assert (out["decision"] == labels).mean() > (out["logits"].argmax(1) == labels).mean() - 0.01
 
 
 def test_scores_adapt_from_a_csv_with_no_labels_whose_columns_are_in_another_order():

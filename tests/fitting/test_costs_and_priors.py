@@ -27,7 +27,7 @@ def test_the_decision_costs_least_and_a_person_is_asked_where_that_is_cheaper(cl
     assert "decide normal when the truth is sick: 50" in printed
     out, costs = run_onnx("m.onnx", scores=LOGITS[10_000:]), np.array([[0, 4, 1], [50, 0, 2]])
     expected = out["probabilities"].astype(float) @ costs
-    np.testing.assert_array_equal(out["label"], LOGITS[10_000:].argmax(1))
+    np.testing.assert_array_equal(out["label"], out["probabilities"].argmax(1))
     np.testing.assert_array_equal(out["decision"], expected[:, :2].argmin(1))
     np.testing.assert_array_equal(out["abstain"], expected.argmin(1) == 2)
     figures = calwrap.evaluate("m.onnx", data=(LOGITS[10_000:], LABELS[10_000:]))["sets"]["T0"]
@@ -42,7 +42,7 @@ def test_without_a_cost_of_abstaining_coverage_applies_to_the_decisions_probabil
     np.testing.assert_array_equal(out["decision"], out["probabilities"][:, 1] > 1 / 21)
     sure = np.take_along_axis(out["probabilities"], out["decision"][:, None], 1)[:, 0]
     np.testing.assert_array_equal(out["abstain"], sure < manifest["threshold"])
-    assert manifest["format"] == 2 and (~out["abstain"]).mean() == pytest.approx(0.9, abs=0.02)
+    assert manifest["format"] == 3 and (~out["abstain"]).mean() == pytest.approx(0.9, abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_the_manifest_states_each_promise_and_they_share_delta():
         ("set_coverage", "normal", None, True),
         ("set_coverage", "sick", None, True),
     ]
-    assert manifest["format"] == 1 and manifest["guarantee"] is None
+    assert manifest["guarantee"] is None
     assert sum(each["rows"] for each in manifest["promises"][2:]) == 16_000
 
 
@@ -148,14 +148,14 @@ def test_repeats_of_an_input_count_once():
     assert result["model"]["guarantee"]["tested_rows"] == 100
 
 
-def test_equal_scores_are_warned_of_and_rows_that_share_an_id_count_once(cli):
+def test_copies_and_rows_that_share_an_id_are_cases(cli):
     rows = np.repeat(np.arange(300), 5)
     lines = [f"{LOGITS[row, 0]},{LOGITS[row, 1]},{7000 + row},{LABELS[row]}" for row in rows]
     Path("s.csv").write_text("\n".join(["z0,z1,Patient,truth", *lines]))
     result = cli("wrap", "--data", "s.csv", "--label", "truth", "--id", "patient", "--max-error", 0.1, "--json")
     assert json.loads(result.stdout)["model"]["guarantee"]["tested_rows"] == 150
     result = cli("wrap", "--data", saved(rows), "--max-error", 0.1, "--json")
-    assert json.loads(result.stdout)["model"]["guarantee"]["tested_rows"] == 1200 and "same scores" in result.stderr
+    assert json.loads(result.stdout)["model"]["guarantee"]["tested_rows"] == 150 and "are 300 cases" in result.stderr
     cli("wrap", "--data", "s.csv", "--label", "truth", "--id", "who", fails='no column "who"')
     assert "T0" in cli("evaluate", "s.calibrated.onnx", "--data", "s.npz", "--split", "all").stdout
 

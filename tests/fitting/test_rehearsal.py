@@ -66,13 +66,10 @@ def test_the_graph_matches_numpy_and_keeps_the_order_of_the_classes(score_map):
     np.testing.assert_allclose(out["probabilities"].sum(1), 1, atol=1e-5)
 
     logits, taps, found = logits[2:-1].astype(float), [tap[2:-1] for tap in taps], out["probabilities"][2:-1]
-    expected = HARM.confidence(
-        Trials(score_map.confidence(logits), distances.of(taps), logits.argmax(1), np.zeros(897))
-    )
-    np.testing.assert_allclose(out["confidence"][2:-1], expected, atol=1e-4)
     before = softmax(score_map.apply(logits), 1)
-    leads = before.argmax(1) == logits.argmax(1)
-    assert (np.diff(np.take_along_axis(found, before.argsort(1), 1))[leads] > -1e-6).all()
+    expected = HARM.confidence(Trials(before.max(1), distances.of(taps), before.argmax(1), np.zeros(897)))
+    np.testing.assert_allclose(out["confidence"][2:-1], expected, atol=1e-4)
+    assert (np.diff(np.take_along_axis(found, before.argsort(1), 1)) > -1e-6).all()
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 9, 3), (28, 28, 1), (70, 45, 3)])

@@ -39,13 +39,13 @@ def test_outputs_match_numpy(scaling):
         matrix = step.weights if step.weights.ndim == 2 else np.diag(step.weights)
         scores = scores + (floored - floored.mean(1, keepdims=True)) @ matrix + step.bias
     expected = softmax(scores, 1)
-    confidence = expected[np.arange(300), logits.argmax(1)]
+    confidence = expected.max(1)
     out = answers(Head(5, Scaling(scaling), decision=Decision(0.7)), logits)
-    np.testing.assert_array_equal(out["label"], logits.argmax(1))
+    np.testing.assert_array_equal(out["label"], expected.argmax(1))
     np.testing.assert_array_equal(out["logits"], logits)
     np.testing.assert_allclose(out["probabilities"], expected, atol=1e-5)
     np.testing.assert_allclose(out["confidence"], confidence, atol=1e-5)
-    np.testing.assert_allclose(scaling.confidence(logits), confidence, atol=1e-5)
+    np.testing.assert_allclose(softmax(scaling.apply(logits), 1), expected, atol=1e-5)
     np.testing.assert_array_equal(out["reason"], confidence < 0.7)
     np.testing.assert_array_equal(out["abstain"], confidence < 0.7)
     assert not out["novelty"].any()

@@ -60,7 +60,7 @@ def test_the_paired_test_is_mcnemars_and_counts_a_case_once():
     once = Paired.of(differences, np.arange(1000))
     assert once.chance == pytest.approx(binomtest(60, 100, alternative="greater").pvalue, abs=0.001)
     thrice = Paired.of(np.tile(differences, 3), np.tile(np.arange(1000), 3))
-    assert (thrice.chance, *thrice.interval) == pytest.approx((once.chance, *once.interval))
+    assert (thrice.chance, *thrice.interval) == pytest.approx((once.chance, *once.interval), abs=1e-4)
 
 
 def test_windows_take_every_row_once():

@@ -25,11 +25,11 @@ def wrapped(logits, labels, **options):
 
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_every_calibrator_calibrates_and_keeps_the_label(name, classes):
+def test_every_calibrator_calibrates_and_answers_with_the_likeliest_class(name, classes):
     logits, labels = miscalibrated(8000, classes, 3.0)
     manifest, run = wrapped(logits[:4000], labels[:4000], correction=name)
     out = run(logits[4000:])
-    np.testing.assert_array_equal(out["label"], logits[4000:].argmax(1))
+    np.testing.assert_array_equal(out["label"], out["probabilities"].argmax(1))
     assert manifest["correction"] == name.partition(":")[0]
     assert calwrap.metrics.ece(out["confidence"], out["label"] == labels[4000:]) < 0.03
     assert len(np.unique(out["confidence"])) > 3000 and (~out["abstain"]).mean() == pytest.approx(0.9, abs=0.025)
