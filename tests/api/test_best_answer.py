@@ -126,7 +126,6 @@ def test_only_a_model_that_mixes_its_rows_takes_one_at_a_time():
     assert not calwrap.wrap("their.onnx", data=(inputs, labels))["model"]["input"]["row_by_row"]
     model.graph.node[0].input[0] = "mixed"
     model.graph.node.insert(0, helper.make_node("LpNormalization", ["X"], ["mixed"], axis=0))
-    model.opset_import.append(helper.make_opsetid("", 13))
     onnx.save(model, "their.onnx")
     calwrap.wrap("their.onnx", data=(inputs, labels), out="m.onnx")
     assert len(calwrap.Predictor("m.onnx").predict(inputs)["label"]) == 600

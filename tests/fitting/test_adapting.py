@@ -57,7 +57,10 @@ def test_a_file_adapts_without_labels_and_takes_the_new_domain_as_familiar(cli, 
     assert (~new["abstain"]).mean() == pytest.approx(0.9, abs=0.05)
 
     figures = calwrap.evaluate("m.onnx", data=(images, labels), report="r.html")["sets"]["T0"]
-    assert (figures["raw"]["accuracy"], figures["decision_accuracy"]) == (right.mean(), decided.mean())
+    assert (figures["raw"]["accuracy"], figures["decision_accuracy"]) == (
+        (old["logits"].argmax(1) == labels).mean(),
+        decided.mean(),
+    )
     assert figures["selective_error"] == pytest.approx((~decided[~new["abstain"]]).mean())
     assert "assuming that their class mix" in Path("r.html").read_text()
     records = json.loads(cli("predict", "m.onnx", "new", "--json", "--csv", "a.csv").stdout)["predictions"]

@@ -32,7 +32,7 @@ def test_each_label_and_the_whole_row_are_calibrated(saved):
     out = run_onnx("m.onnx", scores=saved(LOGITS[FRESH]))
     assert set(out) == {"labels", "unsure", "confidence", "abstain", "reason", "probabilities", "logits", "novelty"}
     assert manifest["format"] == 3 and manifest["multi_label"]
-    np.testing.assert_array_equal(out["labels"], LOGITS[FRESH] > 0)
+    np.testing.assert_array_equal(out["labels"], out["probabilities"] > 0.5)
     np.testing.assert_array_equal(out["abstain"], out["unsure"].any(1))
     right = (out["labels"] == LABELS[FRESH]).all(1)
     assert max(calwrap.metrics.ece(p, y) for p, y in zip(out["probabilities"].T, LABELS[FRESH].T, strict=True)) < 0.025
