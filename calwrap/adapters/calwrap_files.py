@@ -52,7 +52,10 @@ def from_calwrap_file(file: CalibratedFile, dataset: Dataset | None, modality: M
     endings.expose(file.backbone, [names.LOGITS])
     prune(file.backbone.graph)
     quantization = manifest.quantization and manifest.quantization | {"processor": processor()}
-    return UncalibratedModel(file.backbone, modality, manifest.source, file.history, quantization, manifest)
+    tuned = manifest.tuned_threshold
+    if tuned:
+        tuned = tuned | {"class": modality.classes[manifest.classes.index(tuned["class"])]}
+    return UncalibratedModel(file.backbone, modality, manifest.source, file.history, quantization, manifest, tuned)
 
 
 def training_record(file: CalibratedFile) -> TrainingRecord:

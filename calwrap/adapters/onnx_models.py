@@ -29,7 +29,7 @@ from calwrap.runtime.batches import run_in_batches
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import KEY, Source
-from calwrap.schema.reading import TOKENIZER_KEY, Reading, own_kind
+from calwrap.schema.reading import CATEGORIES_KEY, TOKENIZER_KEY, Reading, own_kind
 from calwrap.scoring.backbone import Backbone
 from calwrap.system.notices import note
 
@@ -182,5 +182,13 @@ def input_metadata(
     """The source's own metadata, and what a file records so that it can be given text or a table."""
     drop_weight_inputs(graph)
     set_locale(graph)
-    kept = {key: text for key, text in notes.items() if key.split(".")[0] != KEY or key == TOKENIZER_KEY}
+    kept = {
+        key: text for key, text in notes.items() if key.split(".")[0] != KEY or key in (TOKENIZER_KEY, CATEGORIES_KEY)
+    }
+    if (
+        KEY in notes
+        and not tokenizer
+        and (CATEGORIES_KEY in notes or any(node.name.startswith("estimator/") for node in graph.graph.node))
+    ):
+        return kept
     return kept | ({TOKENIZER_KEY: tokenizer.fitted_to(graph)} if tokenizer else categories_metadata(graph))

@@ -85,9 +85,7 @@ def _validation_rows(checkpoint: "Checkpoint", data: object, options: Calibratio
     remembered = checkpoint.settings.data
     if data is None and not is_named(remembered) and not Path(remembered).exists():
         raise CalwrapError(f"The training data is no longer at {remembered}. Say where it is with --data.")
-    dataset = labelled_rows(
-        remembered if data is None else data, replace(UNPREPARED, classes=checkpoint.classes), options
-    )
+    dataset = labelled_rows(remembered if data is None else data, UNPREPARED, options)
     trained_on = TrainingRecord.stored(checkpoint.fingerprints, checkpoint.val_share)
     chosen = calibration_data(dataset, checkpoint.classes, bool(options.promises), trained_on)
     unchanged = chosen.training and chosen.training.fingerprint == trained_on.fingerprint

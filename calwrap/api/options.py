@@ -40,8 +40,11 @@ class ModelOptions(CalibrationOptions):
 
 @dataclass(frozen=True)
 class WrapOptions(ModelOptions):
-    model: PathLike | None = option(
-        None, None, "An ONNX classifier, or a file that calwrap wrote. With none, `data` holds saved scores."
+    model: Any = option(
+        None,
+        None,
+        "The path of an ONNX classifier or of a calwrap file, an `onnx.ModelProto`, or a fitted scikit-learn classifier "
+        "or pipeline. With none, `data` holds saved scores.",
     )
     _: KW_ONLY
     data: object = option(None, ROWS, "Labelled rows that the model was not trained on.", metavar="NAME|PATH")

@@ -1,5 +1,6 @@
 """`calwrap wrap`: someone's ONNX model, an earlier calwrap file, or bare scores become a calibrated file."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def _with_earlier_options(given: dict[str, Any]) -> dict[str, Any]:
 
 @taking(WrapOptions, _with_earlier_options)
 def wrap(options: WrapOptions) -> ExportResult:
-    """Calibrate an ONNX classifier or, with no model, the scores in `data`.
+    """Calibrate an ONNX classifier, a fitted scikit-learn estimator or, with no model, the scores in `data`.
 
     `data` is a path, a DataFrame, a list of dicts, `(inputs, labels)`, a dict of arrays, a Dataset or a DataLoader.
 
@@ -51,19 +52,37 @@ def wrap(options: WrapOptions) -> ExportResult:
         What `calwrap wrap --json` prints: the `path` that was written, and its manifest as `model`.
 
     Example:
-        >>> result = calwrap.wrap("loans.onnx", data="loans-val.csv", max_error=0.05)
+        >>> result = calwrap.wrap(pipeline, data=validation_frame, max_error=0.05)
         >>> result["path"]
-        'loans.calibrated.onnx'
+        'model.calibrated.onnx'
     """
-    origin = Path(options.model or (options.data if isinstance(options.data, str | os.PathLike) else "scores"))
-    graph = None if options.model is None else read_model(origin)
-    inputs = options.model, options.data, options.adapt, options.costs, options.prior_from
+    model = options.model
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    origin = path or Path("model")
+    if model is None:
+        origin = Path(options.data if isinstance(options.data, str | os.PathLike) else "scores")
+    graph = read_model(path) if path else copy.deepcopy(model) if isinstance(model, onnx.ModelProto) else None
+    inputs = path, options.data, options.adapt, options.costs, options.prior_from
     out = writable_file(options.out or origin.with_name(f"{origin.stem}.calibrated.onnx"), MODEL, *inputs)
     if graph is None:
-        return _wrap_scores(options, out)
+        return _wrap_scores(options, out) if model is None else _wrap_estimator(options, out)
     if KEY in metadata(graph):
-        return _wrap_again(CalibratedFile.of(graph, origin), options, out)
-    return _wrap_graph(graph, Source(kind="onnx", sha256=sha256(origin)), options, out)
+        return _wrap_again(CalibratedFile.of(graph, path or "The model"), options, out)
+    return _wrap_graph(graph, Source(kind="onnx", sha256=sha256(path)) if path else Source(kind="onnx"), options, out)
+
+
+def _wrap_estimator(options: WrapOptions, out: Path) -> ExportResult:
+    if not (hasattr(options.model, "fit") and hasattr(options.model, "predict")):
+        raise CalwrapError(
+            "wrap takes an ONNX model or its path, or a fitted scikit-learn classifier such as XGBClassifier, not "
+            f"{type(options.model).__name__}. For a torch module, use calwrap.export."
+        )
+    if {"tokenizer", "source_output", "scores"} & set(options.given()) or ImageOptions.among(options).given():
+        raise CalwrapError("An estimator brings its own preprocessing and scores. Those options are for an ONNX model.")
+    from calwrap.adapters.estimators.conversion import from_estimator
+
+    model, dataset = from_estimator(options.model, options.data, read_classes(options.classes), options.text, options)
+    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_scores(options: WrapOptions, out: Path) -> ExportResult:
@@ -90,7 +109,7 @@ def _wrap_again(earlier: CalibratedFile, options: WrapOptions, out: Path) -> Exp
     modality = modality_again(earlier, ImageOptions.among(options), notes, classes)
     refits = (options.temperature, options.correction) != ("auto", "auto") or options.quantize
     adapts_alone = options.data is None and options.adapts and not refits
-    if adapts_alone and (remembered := remembered_calibration(earlier, options.model)):
+    if adapts_alone and (remembered := remembered_calibration(earlier, "The file")):
         return adapt_alone(from_calwrap_file(earlier, None, modality), remembered, options, out)
     data = earlier.manifest.data.name if options.data is None else options.data
     dataset = labelled_rows(data, modality, options, options.text)

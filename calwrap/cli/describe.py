@@ -135,6 +135,8 @@ def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple
     source, input_spec = manifest["source"], manifest["input"]
     if source.get("plugins"):
         yield "Model", f"{source.get('arch')}, trained with {' + '.join(source['plugins'])}"
+    elif source["kind"] == "estimator":
+        yield "Model", f"your {source.get('module')}"
     elif "output" in source:
         yield "Model", f'your own, whose output "{source["output"]}" holds {source.get("scores")}'
     yield (
@@ -161,6 +163,8 @@ def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple
         )
     if costs := manifest["costs"]:
         yield "Costs", _costs(costs, manifest["classes"])
+    if tuned := manifest["tuned_threshold"]:
+        yield "Decision", f"{tuned['class']} from a score of {tuned['score']:.4g}, the estimator's own threshold"
     sureness = "probability of `decision`" if has_decision(manifest) else "confidence"
     sureness = "probability, for any label," if manifest["multi_label"] else sureness
     yield (

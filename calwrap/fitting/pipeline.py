@@ -40,9 +40,9 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
         options.check_multi_label()
     reading = replace(model.modality.reading, label_numbers=data.reading.label_numbers)
     model = replace(model, modality=replace(model.modality, reading=reading))
-    goals = Goals.of(options, model.classes)
+    goals = Goals.of(options, model.classes, model.tuned_threshold)
     if options.adapts:  # the head that is adapted is fitted as if nothing else had been asked
-        goals = replace(goals, costs=None, overrules=False)
+        goals = replace(goals, costs=None, tuned=None, overrules=False)
     unlabelled = unlabelled_rows(model.modality, options)
 
     backbone = tapped_backbone(model, data.rows, options)
@@ -84,7 +84,7 @@ def _adapted(
 ) -> Calibration:
     rows = _scored(backbone, unlabelled, "Scoring the new rows")
     adapted = adapted_head(earlier, rows, options)
-    goals = goals_after(earlier.manifest, Goals.of(options, model.classes), options)
+    goals = goals_after(earlier.manifest, Goals.of(options, model.classes, model.tuned_threshold), options)
     # The gate learns each class from the rows of which it is the likeliest.
     likeliest = run_head(adapted.head.build(), rows.scores, rows.labels).decision
     rows = ScoredRows(rows.scores, likeliest, unless_single(cases_of(unlabelled, model.modality)))

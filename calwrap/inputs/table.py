@@ -1,6 +1,6 @@
 """A model that takes the columns of a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from calwrap.data.tables.blocks import Block, Tabular
 from calwrap.data.tables.cells import as_categories
 from calwrap.data.tables.frames import TITLE, Frame, is_column, is_dict_of_columns
 from calwrap.data.tables.numbers import as_numbers, as_whole, holds_numbers
-from calwrap.inputs.modality import Field, Form, Modality
+from calwrap.inputs.modality import Batch, Feeds, Field, Form, Modality
 from calwrap.inputs.ties import copies_among
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import decoded
@@ -24,7 +24,7 @@ from calwrap.schema.reading import CATEGORIES_KEY, ColumnType
 from calwrap.system.notices import warn
 
 COLUMN_TYPES: dict[str, ColumnType] = {"O": "category", "f": "number"}
-FEW_VALUES = 50
+FEW_VALUES, TEXT_ROWS = 50, 256
 TAKEN = ", which the model takes"
 
 
@@ -150,6 +150,14 @@ class TableColumns(Modality):
         # No whole number stands for a missing value. Where the file has a gate, it gets one that the gate refuses.
         refused = self.gated and dtype.kind == "i" and dtype.itemsize >= 4
         return as_whole(block, at, numbers, dtype, np.iinfo(dtype).min if refused else None)
+
+    def batches(self, feeds: Feeds, most: int, on_cpu: bool) -> Iterator[Batch]:
+        """A column of free text may become a count for every word that the model knows."""
+        return super().batches(feeds, min(most, TEXT_ROWS) if self._has_free_text else most, on_cpu)
+
+    @cached_property
+    def _has_free_text(self) -> bool:
+        return any(dtype.kind == "O" and not self._known(at) for at, dtype in enumerate(self._dtypes(1)))
 
     def repeats(self, rows: Rows) -> np.ndarray | None:
         """Where a column has a value of its own for most inputs, no two are equal by chance."""

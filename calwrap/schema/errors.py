@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-LITE_EXTRAS = ("serve", "report")
+LITE_EXTRAS = ("serve", "report", "sklearn", "spark", "mlflow")
 SWITCHES = ("same", "per_class", "download", "resume", "pretrained", "learn")
 WORDS = "auto|none|off|adaptive|logits|probabilities|cpu|cuda|int8|gaussian|all|train|val|test|top-label|T\\d"
 # Either text that stays as it is (quoted, or a whole command), or a flag with perhaps its value.

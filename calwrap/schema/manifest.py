@@ -51,7 +51,7 @@ class InputSpec:
 class Source(TypedDict):
     """Where the model came from."""
 
-    kind: str  # checkpoint, module, onnx or scores
+    kind: str  # checkpoint, module, estimator, onnx or scores
     calwrap: NotRequired[str]  # the version that wrote the file
     sha256: NotRequired[str]
     module: NotRequired[str]
@@ -92,6 +92,16 @@ Promise = TypedDict(
 class CostTable(TypedDict):
     decisions: list[list[float]]  # by true class, and then by decision
     abstain: list[float] | None  # by true class
+
+
+TunedThreshold = TypedDict(
+    "TunedThreshold",
+    {
+        "class": str,  # that is decided from this score up
+        "score": float,  # as the estimator has it
+        "log_odds": float,  # the same, as the difference of the two `logits`
+    },
+)
 
 
 class PriorRecord(TypedDict):
@@ -186,6 +196,7 @@ class Manifest:
     promises: list[Promise] = field(default_factory=list)
     costs: CostTable | None = None
     prior: PriorRecord | None = None
+    tuned_threshold: TunedThreshold | None = None
     multi_label: bool = False
     column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
     options: Asked = field(default_factory=dict)
@@ -198,6 +209,8 @@ class Manifest:
             raise ValueError("its labels' numbers do not match its classes")
         if self.data.class_mix is not None and len(self.data.class_mix) != len(self.classes):
             raise ValueError("its class mix does not match its classes")
+        if self.tuned_threshold and (len(self.classes) != 2 or self.tuned_threshold["class"] not in self.classes):
+            raise ValueError("its tuned threshold does not match its classes")
         if self.costs:
             table = self.costs["decisions"]
             if {len(each) for each in (table, *table, self.costs["abstain"] or table)} != {len(self.classes)}:

@@ -25,6 +25,7 @@ from calwrap.schema.manifest import (
     Quantization,
     Rehearsal,
     Source,
+    TunedThreshold,
 )
 from calwrap.schema.reading import ColumnType, Kind
 
@@ -99,6 +100,7 @@ class ManifestJson(TypedDict):
     promises: list[Promise]
     costs: CostTable | None
     prior: PriorRecord | None
+    tuned_threshold: TunedThreshold | None
     multi_label: bool
     column_gate: bool
     options: Asked
@@ -110,7 +112,7 @@ def manifest_json(manifest: Manifest) -> ManifestJson:
 
 
 def has_decision(manifest: ManifestJson) -> bool:
-    return bool(manifest["costs"] or manifest["prior"] or manifest["adaptation"])
+    return bool(manifest["costs"] or manifest["prior"] or manifest["adaptation"] or manifest["tuned_threshold"])
 
 
 class TrainResult(TypedDict):

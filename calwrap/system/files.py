@@ -33,4 +33,9 @@ def existing_file(path: PathLike) -> Path:
 def onnx_file(path: PathLike) -> Path:
     if Path(path).suffix in (".pt", ".pth"):
         raise CalwrapError(f"{path} is a torch checkpoint. Run `calwrap export {path}`, and pass the .onnx file.")
+    if Path(path).suffix in (".pkl", ".pickle", ".joblib", ".skops"):
+        raise CalwrapError(
+            f"{path} is a pickle, which could run any code, so calwrap does not load it. Load it yourself in Python, "
+            "and call calwrap.wrap(estimator, data=rows)."
+        )
     return existing_file(path)

@@ -82,7 +82,10 @@ def test_images_text_scores_and_the_first_files(exported, photo_model, photos, r
     assert calwrap.monitor(photo_model, data=photos)["overall"]["labelled"] == 180
     assert not calwrap.monitor(review_model, data=reviews(500, 9)[0])["overall"]["drift"]
     for file, data in ("format_1/model.onnx", "format_1/set.npz"), ("format_2/labels.onnx", "format_2/labels.npz"):
-        found = calwrap.monitor(ROOT / "tests" / file, data=ROOT / "tests" / data)["overall"]
+        rows = dict(np.load(ROOT / "tests" / data))
+        found = calwrap.monitor(
+            ROOT / "tests" / file, data={name: each + 0.01 if name == "logits" else each for name, each in rows.items()}
+        )["overall"]
         assert found["labelled"] == found["n"] and found["method"] == "labels"
 
 

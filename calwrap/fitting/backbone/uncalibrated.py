@@ -6,7 +6,7 @@ import onnx
 
 from calwrap.inputs.modality import Modality
 from calwrap.schema.figures import Epoch
-from calwrap.schema.manifest import InputSpec, Manifest, Quantization, Source
+from calwrap.schema.manifest import InputSpec, Manifest, Quantization, Source, TunedThreshold
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class UncalibratedModel:
     history: list[Epoch] = field(default_factory=list)
     quantization: Quantization | None = None
     earlier: Manifest | None = None  # of the calwrap file that it was taken from
+    tuned_threshold: TunedThreshold | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:

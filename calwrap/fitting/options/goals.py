@@ -8,7 +8,8 @@ import numpy as np
 from calwrap.calibration.guarantee import rows_to_certify, rows_to_cover
 from calwrap.data.readers.cost_tables import read_costs
 from calwrap.fitting.options.declared import CalibrationOptions
-from calwrap.graph.head.decision import Costs
+from calwrap.graph.head.decision import Costs, SourceThreshold
+from calwrap.schema.manifest import TunedThreshold
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,11 @@ class Goals:
     costs: Costs | None
     overrules: bool
     earlier: EarlierAnswers | None = None  # in place of a coverage
+    tuned: SourceThreshold | None = None
 
     @classmethod
-    def of(cls, options: CalibrationOptions, classes: Sequence[str]) -> "Goals":
+    def of(cls, options: CalibrationOptions, classes: Sequence[str], tuned: TunedThreshold | None = None) -> "Goals":
+        """Costs take the place of an estimator's `tuned` threshold."""
         max_error, errors, misses = None, {}, {}
         if options.error_limits:
             # Each named class keeps to the plain level too, so that all answers together do.
@@ -58,7 +61,8 @@ class Goals:
             set_coverage=options.set_coverage,
             per_class=options.per_class,
             costs=costs,
-            overrules=bool(costs) or options.changes_mix or options.adapts,
+            tuned=SourceThreshold(classes.index(tuned["class"]), tuned["log_odds"]) if tuned and not costs else None,
+            overrules=bool(costs or tuned) or options.changes_mix or options.adapts,
         )
 
     @property

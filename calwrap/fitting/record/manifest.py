@@ -52,7 +52,7 @@ def calibration_of(
     multi_label = judged.labels.ndim == 2
     weights = head.prior.ratios[judged.labels] if head.prior else None
     manifest = Manifest(
-        format=max(3 if head.relabels else 2 if goals.overrules else 1, model.modality.least_format),
+        format=max(3 if head.relabels or goals.tuned else 2 if goals.overrules else 1, model.modality.least_format),
         classes=model.classes,
         multi_label=multi_label,
         temperature=head.scaling.score_map.temperature,
@@ -67,6 +67,7 @@ def calibration_of(
         costs=_cost_table(goals.costs),
         prior=_prior_record(head.prior) if head.prior else None,
         adaptation=adaptation,
+        tuned_threshold=model.tuned_threshold if goals.tuned else None,
         options=asked(options),
         quantization=model.quantization,
         taps=len(head.tap_widths) if head.novelty else 0,

@@ -31,7 +31,7 @@ def fit_decision(heads: Sequence[Head], evidence: Evidence, goals: Goals, flexib
     """`flexible` heads fit their own rows too well to place a threshold on. One temperature does not."""
     partition = evidence.partition
     if goals.overrules:
-        heads = _deciding(heads, overrules=True, costs=goals.costs)
+        heads = _deciding(heads, overrules=True, costs=goals.costs, tuned=goals.tuned)
     own = evidence.outcomes(heads[-1])
     # Folds would part rows that tie, which the file cannot.
     cross_fit = flexible and not _has_ties(own.decision_probability[np.r_[partition.reference, partition.fit]])

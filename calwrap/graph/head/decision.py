@@ -19,6 +19,14 @@ class Costs:
 
 
 @dataclass(frozen=True)
+class SourceThreshold:
+    """Of two classes, `positive` is decided where its logit leads by this much."""
+
+    positive: int
+    log_odds: float
+
+
+@dataclass(frozen=True)
 class Sets:
     cutoffs: np.ndarray  # [1] or [K]: a class at or above its own is in the set
     relative: bool = False  # probabilities count as shares of their row's largest
@@ -32,6 +40,7 @@ class Decision:
     class_thresholds: np.ndarray | None = None  # [K]: in place of `threshold`, by the decision
     miss_cutoffs: np.ndarray | None = None  # [K]: once a class is this likely, no other may be the answer
     sets: Sets | None = None
+    tuned: SourceThreshold | None = None  # in place of `costs`
 
     def build(self, add: Builder, signals: Signals) -> Signals:
         calibrated = add("Identity", signals.scores, out=names.CALIBRATED)
@@ -44,7 +53,7 @@ class Decision:
 
         confidence = probability_of(signals.label)
         bar = self.threshold if self.class_thresholds is None else add("Gather", self.class_thresholds, decision)
-        doubts.append(add("Less", probability_of(decision) if self.costs else confidence, bar))
+        doubts.append(add("Less", probability_of(decision) if self.costs or self.tuned else confidence, bar))
         if self.miss_cutoffs is not None:
             likely = add("GreaterOrEqual", probabilities, self.miss_cutoffs)
             doubts.append(any_of(add, add("And", likely, add("Not", _is(add, decision, signals)))))
@@ -60,6 +69,12 @@ class Decision:
 
     def _decided(self, add: Builder, signals: Signals, probabilities: str) -> tuple[str, list[str]]:
         """The decision and, where a person has a cost, whether that is lower."""
+        if self.tuned:
+            own, other = (
+                add("Gather", signals.gaps, [k], axis=1) for k in (self.tuned.positive, 1 - self.tuned.positive)
+            )
+            reached = add("GreaterOrEqual", add("Sub", own, other), self.tuned.log_odds)
+            return add("Where", reached, self.tuned.positive, 1 - self.tuned.positive), []
         if self.costs is None:
             return signals.label, []
         expected = add("MatMul", probabilities, self.costs.decisions)
@@ -72,7 +87,7 @@ class Decision:
     def _set(self, add: Builder, signals: Signals, probabilities: str, decision: str) -> str:
         assert self.sets
         always = add("Or", _is(add, signals.label, signals), signals.invalid)
-        always = add("Or", always, _is(add, decision, signals)) if self.costs else always
+        always = add("Or", always, _is(add, decision, signals)) if self.costs or self.tuned else always
         scores = (
             add("Div", probabilities, add("ReduceMax", probabilities, [1])) if self.sets.relative else probabilities
         )

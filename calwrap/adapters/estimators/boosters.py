@@ -1,0 +1,122 @@
+"""Boosted trees. Each function gives the margins: float32 [N, 1] for two classes, and else [N, K]."""
+
+import json
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, Conversion, Part, Unconvertible
+from calwrap.adapters.estimators.transformers import transformed
+from calwrap.adapters.estimators.trees import LEAF, Tree, of_scikit_learn, summed
+
+
+def gradient_boosting(add: Conversion, model: Any, parts: list[Part], sample: Any) -> str:
+    if model.init not in (None, "zero"):
+        raise Unconvertible("it starts from another estimator")
+    stages = np.ndenumerate(model.estimators_)
+    trees = [of_scikit_learn(each.tree_, model.learning_rate * each.tree_.value[:, 0], k) for (_, k), each in stages]
+    start = model._raw_predict_init(np.zeros((1, model.n_features_in_)))
+    return add("Add", summed(add, trees, add.matrix(parts, SINGLE), start.shape[1]), start)
+
+
+def histogram_boosting(add: Conversion, model: Any, parts: list[Part], sample: Any) -> str:
+    parts, _ = transformed(add, "", model._preprocessor, parts, sample)
+    trees = []
+    for k, predictor in ((k, each) for stage in model._predictors for k, each in enumerate(stage)):
+        nodes = predictor.nodes
+        bits = np.unpackbits(predictor.raw_left_cat_bitsets.view(np.uint8), axis=1, bitorder="little")
+        by_category = np.flatnonzero(nodes["is_categorical"] & (nodes["is_leaf"] == 0)).tolist()
+        members: Any = {at: np.flatnonzero(bits[nodes["bitset_idx"][at]]).tolist() for at in by_category}
+        left = np.where(nodes["is_leaf"], LEAF, nodes["left"].astype(int))
+        tests = (
+            nodes["feature_idx"],
+            nodes["num_threshold"],
+            left,
+            nodes["right"].astype(int),
+            nodes["missing_go_to_left"],
+        )
+        trees.append(Tree(*tests, nodes["value"][:, None], k, members))
+    start = model._baseline_prediction
+    return add("Add", summed(add, trees, add.matrix(parts, DOUBLE), start.size), start)
+
+
+def lightgbm(add: Conversion, model: Any, parts: list[Part], sample: Any) -> str:
+    dump = model.booster_.dump_model()
+    objective, *settings = dump.get("objective", "custom").split()
+    if objective not in ("binary", "multiclass", "cross_entropy"):
+        raise Unconvertible(f"its objective is {objective}")
+    if known := dump.get("pandas_categorical"):
+        columns = [at for at, dtype in enumerate(sample.dtypes) if dtype.name == "category"]
+        parts = _coded(add, parts, dict(zip(columns, known, strict=True)))
+    targets = dump["num_tree_per_iteration"]
+    trees = [_lightgbm_tree(each["tree_structure"], at % targets) for at, each in enumerate(dump["tree_info"])]
+    scale = next((float(each.partition(":")[2]) for each in settings if each.startswith("sigmoid:")), 1.0)
+    if dump["average_output"]:
+        scale /= len(trees) / targets
+    return add("Mul", summed(add, trees, add.matrix(parts, DOUBLE), targets), scale)
+
+
+def _lightgbm_tree(root: dict[str, Any], target: int) -> Tree:
+    nodes, rows = [root], []
+    members: dict[int, Any] = {}
+    for at, node in enumerate(nodes):
+        if "leaf_coeff" in node or node.get("missing_type") == "Zero":
+            raise Unconvertible("it has linear_tree or zero_as_missing")
+        if "split_feature" not in node:
+            rows.append((0, 0.0, LEAF, LEAF, False, [node["leaf_value"]]))
+            continue
+        threshold, missing_left = 0.0, False
+        if node["decision_type"] == "==":
+            members[at] = [int(each) for each in str(node["threshold"]).split("||")]
+        else:  # where training had no missing value, one is taken for 0
+            threshold = float(node["threshold"])
+            missing_left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
+        rows.append((node["split_feature"], threshold, len(nodes), len(nodes) + 1, missing_left, [0.0]))
+        nodes += [node["left_child"], node["right_child"]]
+    feature, thresholds, left, right, missing, values = map(np.array, zip(*rows, strict=True))
+    return Tree(feature, thresholds, left, right, missing, values, target, members)
+
+
+def xgboost(add: Conversion, model: Any, parts: list[Part], sample: Any) -> str:
+    booster = model.get_booster()
+    booster = booster[: model.best_iteration + 1] if hasattr(model, "best_iteration") else booster
+    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    if stored["name"] != "gbtree":
+        raise Unconvertible(f"its booster is {stored['name']}")
+    if "c" in (booster.feature_types or ()) and hasattr(sample, "iloc"):
+        if not hasattr(booster, "get_categories"):
+            raise Unconvertible("XGBoost before 3.1 does not record its categories")
+        known = model.get_booster().get_categories(export_to_arrow=True).to_arrow()
+        parts = _coded(add, parts, {at: each.to_pylist() for at, (_, each) in enumerate(known) if each is not None})
+    whole = add.matrix(parts, SINGLE)
+    absent = 0.0 if sparse.issparse(sample) else float(model.missing)  # in a sparse matrix, a 0 is a missing value
+    if not np.isnan(absent):
+        whole = Part(add("Where", add("Equal", whole.tensor, absent), np.nan, whole.tensor), SINGLE, whole.width)
+    trees = list(map(_xgboost_tree, stored["model"]["trees"], stored["model"]["tree_info"]))
+    nothing = np.full((1, whole.width), np.nan)
+    start = np.ravel(booster.inplace_predict(nothing, predict_type="margin", validate_features=False)).astype(float)
+    for tree in trees:  # what is left of the margin of a row with no values is the intercept
+        node = 0
+        while tree.left[node] != LEAF:
+            node = tree.left[node] if tree.missing_left[node] else tree.right[node]
+        start[tree.first_target] -= tree.values[node, 0]
+    return add("Add", summed(add, trees, whole, len(start), "BRANCH_LT"), start)
+
+
+def _xgboost_tree(stored: dict[str, Any], target: int) -> Tree:
+    """XGBoost sends a node's categories to the right, so such a node's children change places."""
+    left, right = np.array(stored["left_children"]), np.array(stored["right_children"])
+    missing_left = np.array(stored["default_left"], bool)
+    nodes = stored["categories_nodes"]
+    spans = zip(nodes, stored["categories_segments"], stored["categories_sizes"], strict=True)
+    members = {node: stored["categories"][start : start + size] for node, start, size in spans}
+    left[nodes], right[nodes], missing_left[nodes] = right[nodes], left[nodes], ~missing_left[nodes]
+    conditions = np.array(stored["split_conditions"], float)
+    return Tree(
+        np.array(stored["split_indices"]), conditions, left, right, missing_left, conditions[:, None], target, members
+    )
+
+
+def _coded(add: Conversion, parts: list[Part], categories: dict[int, list[Any]]) -> list[Part]:
+    return [add.codes(part, categories[at]) if at in categories else part for at, part in enumerate(add.columns(parts))]

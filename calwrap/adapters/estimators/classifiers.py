@@ -1,0 +1,165 @@
+"""The last step of a pipeline, and the estimators that wrap another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calwrap.adapters.estimators import boosters
+from calwrap.adapters.estimators.delegated import delegated
+from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, Conversion, Part, Unconvertible
+from calwrap.adapters.estimators.transformers import blaming, transformed
+from calwrap.adapters.estimators.trees import of_scikit_learn, summed
+
+THRESHOLDED = ("TunedThresholdClassifierCV", "FixedThresholdClassifier")
+BOOSTERS = {
+    "GradientBoostingClassifier": boosters.gradient_boosting,
+    "HistGradientBoostingClassifier": boosters.histogram_boosting,
+    "LGBMClassifier": boosters.lightgbm,
+    "XGBClassifier": boosters.xgboost,
+    "XGBRFClassifier": boosters.xgboost,
+}
+
+
+@dataclass(frozen=True)
+class Converted:
+    """float32 tensors, as the estimator's methods give them. One is there at least."""
+
+    probabilities: str | None  # `predict_proba`: [N, K]
+    margins: str | None  # `decision_function`: [N, 1] for two classes, and else [N, K]
+
+
+def inner_estimator(model: Any) -> Any:
+    """That which a search, a freeze or a threshold stands for. None for any other."""
+    kind = type(model).__name__
+    if kind in THRESHOLDED:
+        return getattr(model, "estimator_", model.estimator)
+    return model.estimator if kind == "FrozenEstimator" else getattr(model, "best_estimator_", None)
+
+
+def classified(add: Conversion, name: str, model: Any, parts: list[Part], sample: Any) -> Converted:
+    if (inner := inner_estimator(model)) is not None:
+        return classified(add, name, inner, parts, sample)
+    with blaming(name, model):
+        kind = type(model).__name__
+        if kind in BOOSTERS:
+            return _with_link(add, BOOSTERS[kind](add, model, parts, sample), model)
+        return CONVERTERS.get(kind, _by_skl2onnx)(add, model, parts, sample)
+
+
+def as_logits(add: Conversion, margins: str, classes: int) -> str:
+    return add("Pad", margins, [0, 1, 0, 0]) if classes == 2 else margins
+
+
+def _with_link(add: Conversion, margins: str, model: Any) -> Converted:
+    return Converted(add("Softmax", as_logits(add, margins, len(model.classes_)), axis=1), margins)
+
+
+def _pipeline(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    *steps, (last_name, last) = model.steps
+    for name, step in steps:
+        parts, sample = transformed(add, name, step, parts, sample)
+    return classified(add, last_name, last, parts, sample)
+
+
+def _affine(add: Conversion, parts: list[Part], weights: Any, bias: Any) -> str:
+    whole = add.matrix(parts)
+    weights = weights.toarray() if hasattr(weights, "toarray") else np.atleast_2d(weights)
+    product = add("MatMul", whole.tensor, add.exact(weights.T, whole.dtype))
+    return add.cast(add("Add", product, add.exact(bias, whole.dtype)), SINGLE)
+
+
+def _logistic(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    one_against_the_rest = getattr(model, "multi_class", "") == "ovr" or model.solver == "liblinear"
+    if one_against_the_rest and len(model.classes_) > 2:
+        return _by_skl2onnx(add, model, parts, sample)
+    return _with_link(add, _affine(add, parts, model.coef_, model.intercept_), model)
+
+
+def _linear(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    margins = _affine(add, parts, model.coef_, model.intercept_)
+    return (
+        Converted(_by_skl2onnx(add, model, parts, sample).probabilities, margins)
+        if hasattr(model, "predict_proba")
+        else Converted(None, margins)
+    )
+
+
+def _naive_bayes(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    prior = model.class_log_prior_ if type(model).__name__ == "MultinomialNB" else 0.0
+    return Converted(add("Softmax", _affine(add, parts, model.feature_log_prob_, prior), axis=1), None)
+
+
+def _forest(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    fitted = [each.tree_ for each in getattr(model, "estimators_", [model])]
+    trees = [of_scikit_learn(each, each.value[:, 0] / each.value[:, 0].sum(1, keepdims=True)) for each in fitted]
+    votes = summed(add, trees, add.matrix(parts, SINGLE), len(model.classes_))
+    return Converted(add("Div", votes, float(len(trees))), None)
+
+
+def _mean(add: Conversion, tensors: list[str], weights: Any = None) -> Converted:
+    shares = np.ones(len(tensors)) if weights is None else np.array(weights, float)
+    terms = (add("Mul", each, share) for each, share in zip(tensors, shares / shares.sum(), strict=True))
+    return Converted(add("Sum", *terms), None)
+
+
+def _voting(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    if model.voting != "soft":
+        raise Unconvertible("hard voting gives no scores")
+    voters = {name: each for name, each in model.named_estimators_.items() if each != "drop"}
+    tensors = [str(classified(add, name, each, parts, sample).probabilities) for name, each in voters.items()]
+    return _mean(add, tensors, model._weights_not_none)
+
+
+def _calibrated(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    if model.method not in ("sigmoid", "isotonic"):
+        raise Unconvertible(f"its method is {model.method}. calwrap calibrates it anyway, so wrap its estimator")
+    tensors = []
+    binary = len(model.classes_) == 2
+    for fold in model.calibrated_classifiers_:
+        inner = classified(add, "", fold.estimator, parts, sample)
+        by_margin = hasattr(fold.estimator, "decision_function")
+        scores = inner.margins if by_margin else inner.probabilities
+        if scores is None:
+            raise Unconvertible(f"the margins of its {type(fold.estimator).__name__} do not convert")
+        first = int(binary and not by_margin)
+        columns = [
+            _curve(add, add("Gather", scores, [k], axis=1), each) for k, each in enumerate(fold.calibrators, first)
+        ]
+        joined = add("Concat", *([add("Sub", 1.0, columns[0])] if binary else []), *columns, axis=1)
+        joined = add("Add", joined, 1e-30)  # all of them may be 0, which counts as even
+        tensors.append(add("Div", joined, add("ReduceSum", joined, [1])))
+    return _mean(add, tensors)
+
+
+def _curve(add: Conversion, scores: str, calibrator: Any) -> str:
+    if hasattr(calibrator, "a_"):
+        return add("Sigmoid", add("Sub", add("Mul", scores, -float(calibrator.a_)), float(calibrator.b_)))
+    knots, values = calibrator.X_thresholds_, calibrator.y_thresholds_
+    along = add(
+        "Div", add("Sub", add.cast(scores, DOUBLE), add.exact(knots[:-1], DOUBLE)), add.exact(np.diff(knots), DOUBLE)
+    )
+    rises = add("Mul", add("Clip", add.cast(along, SINGLE), 0.0, 1.0), np.diff(values))
+    return add("Add", add("ReduceSum", rises, [1]), float(values[0]))
+
+
+def _by_skl2onnx(add: Conversion, model: Any, parts: list[Part], sample: Any) -> Converted:
+    scores = add.cast(delegated(add, model, parts, zipmap=False)[0], SINGLE)
+    if hasattr(model, "predict_proba"):
+        return Converted(scores, None)
+    if len(model.classes_) > 2:
+        return Converted(None, scores)
+    # Converters differ on which of the two columns has the margin's own sign.
+    return Converted(None, add("Gather", scores, [0 if hasattr(model, "support_vectors_") else 1], axis=1))
+
+
+CONVERTERS: dict[str, Callable[[Conversion, Any, list[Part], Any], Converted]] = {
+    "Pipeline": _pipeline,
+    "VotingClassifier": _voting,
+    "CalibratedClassifierCV": _calibrated,
+    **dict.fromkeys(["LogisticRegression", "LogisticRegressionCV"], _logistic),
+    **dict.fromkeys(["LinearSVC", "SGDClassifier", "RidgeClassifier", "RidgeClassifierCV", "Perceptron"], _linear),
+    **dict.fromkeys(["MultinomialNB", "ComplementNB"], _naive_bayes),
+    **dict.fromkeys(["DecisionTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier"], _forest),
+}

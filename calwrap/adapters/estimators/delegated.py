@@ -1,0 +1,51 @@
+"""Have skl2onnx convert one step, and put its nodes into the graph."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from calwrap.adapters.estimators.parts import DOUBLE, ML, SINGLE, Conversion, Part, Unconvertible
+from calwrap.graph.builder import OPSET
+from calwrap.graph.edits import rename
+from calwrap.runtime.sessions import Session
+from calwrap.schema.errors import cause, missing_extra
+
+ML_OPSET = 3
+
+
+def delegated(add: Conversion, step: Any, parts: list[Part], **options: Any) -> tuple[str, np.dtype]:
+    """Its last output, and that one's type. It is in doubles where ONNX Runtime can run it so."""
+    try:
+        from skl2onnx import to_onnx
+        from skl2onnx.common.exceptions import MissingConverter, MissingShapeCalculator
+    except ImportError as error:
+        raise missing_extra(f"Converting {type(step).__name__}", "sklearn") from error
+    whole = add.matrix(parts)
+    for dtype in dict.fromkeys([whole.dtype, SINGLE]):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                example = np.zeros((1, whole.width), dtype)
+                model = to_onnx(step, example, target_opset={"": OPSET, ML: ML_OPSET}, options=options or None)
+            Session(model.SerializeToString())
+        except (MissingConverter, MissingShapeCalculator) as error:
+            raise Unconvertible("skl2onnx has no converter for it") from error
+        except Exception as error:  # a converter may fail in any way
+            if dtype != DOUBLE:
+                raise Unconvertible(cause(error)) from error
+        else:
+            return _inlined(add, model, add.cast(whole.tensor, dtype))
+    raise AssertionError
+
+
+def _inlined(add: Conversion, model: onnx.ModelProto, tensor: str) -> tuple[str, np.dtype]:
+    graph = onnx.compose.add_prefix_graph(model.graph, f"{add.scope}step_{len(add.nodes)}/")
+    rename(graph, {graph.input[0].name: tensor})
+    add.nodes.extend(graph.node)
+    add.initializers.extend(graph.initializer)
+    output = graph.output[-1]
+    dtype = DOUBLE if helper.tensor_dtype_to_np_dtype(output.type.tensor_type.elem_type) == DOUBLE else SINGLE
+    return add.cast(output.name, dtype), dtype

@@ -1,0 +1,91 @@
+"""Trees of any library as one ONNX node, with their own ways for missing values and for sets of categories."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, numpy_helper
+
+from calwrap.adapters.estimators.parts import DOUBLE, ML, Conversion, Part
+
+LEAF = -1  # in place of a child
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Each array has an entry for each node, the root first."""
+
+    feature: np.ndarray
+    threshold: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    missing_left: np.ndarray
+    values: np.ndarray  # [nodes, targets]: what a leaf adds
+    first_target: int = 0
+    members: dict[int, Sequence[int]] = field(default_factory=dict)  # of nodes that send these categories left
+
+
+def summed(add: Conversion, trees: Sequence[Tree], inputs: Part, targets: int, test: str = "BRANCH_LEQ") -> str:
+    """float32 [N, targets]. A row that passes a node's `test` goes left."""
+    nodes = [_nodes(tree, test) for tree in trees]
+    leaves = [np.nonzero(tree.values * (tree.left == LEAF)[:, None]) for tree in trees]
+    whole = {f"nodes_{name}": np.concatenate([each[name] for each in nodes]) for name in nodes[0]}
+    whole["nodes_treeids"] = np.repeat(np.arange(len(trees)), [len(each["nodeids"]) for each in nodes])
+    whole["target_treeids"] = np.repeat(np.arange(len(trees)), [len(at) for at, _ in leaves])
+    whole["target_nodeids"] = np.concatenate([at for at, _ in leaves])
+    whole["target_ids"] = np.concatenate([k + tree.first_target for tree, (_, k) in zip(trees, leaves, strict=True)])
+    whole["target_weights"] = np.concatenate([tree.values[at] for tree, at in zip(trees, leaves, strict=True)])
+    total = add("TreeEnsembleRegressor", inputs.tensor, domain=ML, n_targets=targets)
+    add.nodes[-1].attribute.extend(_attribute(name, values, inputs.dtype) for name, values in whole.items())
+    return total
+
+
+def _nodes(tree: Tree, test: str) -> dict[str, np.ndarray]:
+    """A set of categories becomes a chain of tests for each one, which all lead to the same left child."""
+    leaf = tree.left == LEAF
+    columns: dict[str, list[Any]] = {
+        "featureids": np.where(leaf, 0, tree.feature).tolist(),
+        "values": np.where(leaf, 0.0, tree.threshold).tolist(),
+        "modes": [b"LEAF" if each else test.encode() for each in leaf.tolist()],
+        "truenodeids": np.where(leaf, 0, tree.left).tolist(),
+        "falsenodeids": np.where(leaf, 0, tree.right).tolist(),
+        "missing_value_tracks_true": (tree.missing_left.astype(bool) & ~leaf).astype(int).tolist(),
+    }
+    for node, members in tree.members.items():
+        first, *others = members or [-1]
+        columns["modes"][node], columns["values"][node] = b"BRANCH_EQ", float(first)
+        for member in others:
+            for values in columns.values():
+                values.append(values[node])
+            columns["falsenodeids"][node] = len(columns["modes"]) - 1
+            node = len(columns["modes"]) - 1
+            columns["values"][node] = float(member)
+    return {name: np.array(values) for name, values in columns.items()} | {"nodeids": np.arange(len(columns["modes"]))}
+
+
+def _attribute(name: str, values: np.ndarray, dtype: np.dtype) -> AttributeProto:
+    """onnx's own helper would look at each of a forest's millions of values."""
+    if values.dtype.kind == "S":
+        return AttributeProto(name=name, type=AttributeProto.STRINGS, strings=values.tolist())
+    if values.dtype.kind != "f":
+        return AttributeProto(name=name, type=AttributeProto.INTS, ints=values.tolist())
+    if dtype == DOUBLE:
+        tensor = numpy_helper.from_array(values.astype(DOUBLE))
+        return AttributeProto(name=f"{name}_as_tensor", type=AttributeProto.TENSOR, t=tensor)
+    return AttributeProto(name=name, type=AttributeProto.FLOATS, floats=values.tolist())
+
+
+def of_scikit_learn(fitted: Any, values: np.ndarray, first_target: int = 0) -> Tree:
+    """It compares float32 inputs with float64 thresholds, which is the same as with those rounded down."""
+    nearest = fitted.threshold.clip(max=np.finfo(np.float32).max).astype(np.float32)
+    threshold = np.where(nearest > fitted.threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+    return Tree(
+        fitted.feature,
+        threshold,
+        fitted.children_left,
+        fitted.children_right,
+        fitted.missing_go_to_left,
+        values,
+        first_target,
+    )
