@@ -24,6 +24,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from calwrap import metrics, plugin
+    from calwrap import mlflow as mlflow
+    from calwrap import spark as spark
     from calwrap.api.compare import compare
     from calwrap.api.evaluate import evaluate
     from calwrap.api.export import export
@@ -50,7 +52,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that a serving host never loads torch."""
     if name in _HOMES:
         return getattr(importlib.import_module(f"calwrap.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in (*__all__, "mlflow", "spark"):
         return importlib.import_module(f"calwrap.{name}")
     raise AttributeError(f"module 'calwrap' has no attribute {name!r}")
 

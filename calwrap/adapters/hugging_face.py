@@ -1,4 +1,4 @@
-"""Load `hf:NAME_OR_FOLDER`: a classifier of text or of images."""
+"""Load `hf:NAME_OR_FOLDER`: a classifier of text or of images, or an encoder of text."""
 
 from typing import Any
 
@@ -8,15 +8,37 @@ from calwrap.system.notices import note
 PREFIX = "hf:"
 
 
-def load_classifier(name: str) -> Any:
-    """No code from the hub is run."""
+def _transformers(name: str) -> Any:
+    """No code from the hub is run with it."""
     try:
         import transformers
-        from transformers.models.auto import modeling_auto
     except ImportError as error:
-        raise missing_extra(PREFIX, "hf") from error
+        raise missing_extra(PREFIX + name, "hf") from error
     note(f"Loading {name}")
     transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def load_encoder(name: str) -> Any:
+    transformers = _transformers(name)
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # or it lists the weights of a head that is not wanted
+    try:
+        module, loaded = transformers.AutoModel.from_pretrained(name, output_loading_info=True, trust_remote_code=False)
+    except Exception as error:  # transformers, the hub and safetensors each have their own types
+        raise CalwrapError(f"{PREFIX}{name} is not an encoder that loads: {cause(error)}.") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    untrained = [key for key in loaded["missing_keys"] if not key.startswith("pooler")]
+    if untrained or module.main_input_name != "input_ids" or module.config.is_encoder_decoder:
+        raise CalwrapError(f"{PREFIX}{name} is not a trained encoder of text, such as BERT or MiniLM.")
+    return module.float().eval()
+
+
+def load_classifier(name: str) -> Any:
+    transformers = _transformers(name)
+    from transformers.models.auto import modeling_auto
+
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         of_images = config.model_type in modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES

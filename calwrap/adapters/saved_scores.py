@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from calwrap.adapters.image_options import ImageOptions
 from calwrap.adapters.score_kinds import is_log_probabilities, read_values
@@ -17,6 +18,12 @@ from calwrap.inputs.scores import check_scores
 from calwrap.metrics.row_scores import improbable_rows
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.system.notices import note, warn
+
+
+def scores_graph(width: int, probabilities: bool, multi_label: bool) -> onnx.ModelProto:
+    graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
+    endings.end_in_logits(graph, names.SCORES, width, probabilities, multi_label)
+    return graph
 
 
 def from_scores(dataset: Dataset, modality: Modality, images: ImageOptions, score_kind: str) -> UncalibratedModel:
@@ -49,8 +56,7 @@ def from_scores(dataset: Dataset, modality: Modality, images: ImageOptions, scor
         names.SCORES, width, float(improbable.mean()), score_kind, is_log_probabilities(sample), rows.multi_label
     )
     note(f"Reading the scores as {reading}")
-    graph = Builder("").model([tensor(names.SCORES, np.float32, ["N", width])], [])
-    endings.end_in_logits(graph, names.SCORES, width, reading.probabilities, rows.multi_label)
+    graph = scores_graph(width, reading.probabilities, rows.multi_label)
     modality = replace(
         modality,
         reading=dataset.reading or modality.reading,

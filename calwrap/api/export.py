@@ -19,6 +19,7 @@ from calwrap.fitting.backbone.calibration_rows import CalibrationData, calibrati
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.pipeline import calibrate
 from calwrap.inputs.images.sets import UNPREPARED
+from calwrap.inputs.training_texts import training_texts
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.results import ExportResult
 from calwrap.system.files import existing_file, sha256
@@ -73,11 +74,13 @@ def _export_checkpoint(path: Path, options: ExportOptions) -> ExportResult:
     if {"classes", "scores", "tokenizer", "text"} & set(options.given()) or ImageOptions.among(options).given():
         raise CalwrapError("A checkpoint brings its own classes and preprocessing. Those options are for a module.")
     out = _target(options, path.with_suffix(".onnx"), path)
-    from calwrap.adapters.checkpoints import from_checkpoint
+    from calwrap.adapters.checkpoints import from_checkpoint, from_text_checkpoint
     from calwrap.training.checkpoint import Checkpoint
 
     checkpoint = Checkpoint.load(path)
     rows = _validation_rows(checkpoint, options.data, options)
+    if checkpoint.text:
+        return calibrate(from_text_checkpoint(checkpoint, sha256(path), rows, options.device), rows, options, out)
     return calibrate(from_checkpoint(checkpoint, sha256(path), options.input, rows, options.device), rows, options, out)
 
 
@@ -85,13 +88,14 @@ def _validation_rows(checkpoint: "Checkpoint", data: object, options: Calibratio
     remembered = checkpoint.settings.data
     if data is None and not is_named(remembered) and not Path(remembered).exists():
         raise CalwrapError(f"The training data is no longer at {remembered}. Say where it is with --data.")
-    dataset = labelled_rows(remembered if data is None else data, UNPREPARED, options)
+    modality = training_texts(checkpoint.text.reading) if checkpoint.text else UNPREPARED
+    dataset = labelled_rows(remembered if data is None else data, modality, options)
     trained_on = TrainingRecord.stored(checkpoint.fingerprints, checkpoint.val_share)
     chosen = calibration_data(dataset, checkpoint.classes, bool(options.promises), trained_on)
     unchanged = chosen.training and chosen.training.fingerprint == trained_on.fingerprint
     if data is None and "val" not in dataset.splits and not unchanged:
         raise CalwrapError(
             f"{dataset.title} has changed since training, so its validation rows can no longer be told from its "
-            "training rows. Train again, or pass --data with images that the model was not trained on."
+            "training rows. Train again, or pass --data with rows that the model was not trained on."
         )
     return chosen

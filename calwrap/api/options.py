@@ -43,7 +43,7 @@ class WrapOptions(ModelOptions):
     model: Any = option(
         None,
         None,
-        "The path of an ONNX classifier or of a calwrap file, an `onnx.ModelProto`, or a fitted scikit-learn classifier "
+        "The path of an ONNX classifier or a calwrap file, an `onnx.ModelProto`, or a fitted scikit-learn classifier "
         "or pipeline. With none, `data` holds saved scores.",
     )
     _: KW_ONLY

@@ -3,19 +3,25 @@
 torch is imported by the call, so that calwrap-lite has the name too, and can say what to install.
 """
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from calwrap.adapters.hugging_face import PREFIX
 from calwrap.api.calls import public
 from calwrap.data.named_sets import is_named
+from calwrap.data.roles import Roles, column_names
 from calwrap.inputs.images.sets import load
 from calwrap.inputs.images.shifts import shift_level
+from calwrap.inputs.training_texts import holds_texts, read_training_texts
 from calwrap.plugin.contract import Plugin
 from calwrap.plugin.specs import choose, spec_of
-from calwrap.schema.errors import CalwrapError, check_choice
+from calwrap.schema.errors import CalwrapError, check_choice, listing
 from calwrap.schema.migrations.plugins import SAME_UP_TO, with_first_defaults
+from calwrap.schema.options import Names
+from calwrap.schema.reading import Reading
 from calwrap.schema.results import TrainResult
 from calwrap.system import ranks
 from calwrap.system.files import PathLike
@@ -23,7 +29,9 @@ from calwrap.system.notices import note, warn
 from calwrap.system.outputs import CHECKPOINT, writable_file, write_atomically
 
 if TYPE_CHECKING:
-    from calwrap.training.checkpoint import Checkpoint
+    import torch
+
+    from calwrap.training.checkpoint import Checkpoint, Settings
 
 
 @public
@@ -31,6 +39,8 @@ def train(
     *,
     plugin: str | Plugin | Sequence[str | Plugin] | None = None,
     data: PathLike | None = None,
+    text: Names = None,
+    label: str | None = None,
     arch: str | None = None,
     pretrained: bool | None = None,
     size: int | None = None,
@@ -51,9 +61,13 @@ def train(
     A setting left at None takes its default (`ce` on `digits`, `small-cnn`, the `quick` recipe, seed 0)
     or, with `resume`, the value that the interrupted run had. With `distributed`, the ranks of a torchrun job
     share each batch.
+
+    A table of labelled texts trains a head on a frozen sentence encoder, which `arch="hf:NAME"` names. `text` and
+    `label` name its columns, where their headings do not show them.
     """
     import torch
 
+    from calwrap.training.architectures import DEFAULT_ENCODER, ENCODER
     from calwrap.training.checkpoint import Settings
     from calwrap.training.loop import check_settings, run_training
     from calwrap.training.trainer import torch_device
@@ -68,7 +82,7 @@ def train(
     given = {
         "plugin": plugins and tuple(map(spec_of, plugins)),
         "data": data and (str(data).lower() if is_named(data) else str(Path(data).resolve())),
-        "arch": arch,
+        "arch": _located(arch),
         "pretrained": pretrained,
         "size": size,
         "recipe": recipe,
@@ -80,6 +94,8 @@ def train(
     }
     given = {name: value for name, value in given.items() if value is not None}
     earlier = _earlier_run(out, given, resume)
+    if not earlier and not arch and (text or holds_texts(data)):
+        given["arch"] = DEFAULT_ENCODER
     settings = earlier.settings if earlier else Settings(**given)  # type: ignore[arg-type]
     check_settings(settings)
     if len(set(ranks.gather(earlier and len(earlier.history)))) > 1:
@@ -90,9 +106,15 @@ def train(
     if not plugins or tuple(map(spec_of, plugins)) != settings.plugin:
         plugins = choose(settings.plugin)
     on = torch_device(device)
-    dataset = load(data or settings.data, download)
+    roles = Roles(column_names(label), text=column_names(text), settling=True)
     with torch.random.fork_rng([on] if on.type == "cuda" else []):
-        checkpoint = run_training(settings, plugins, dataset, on, earlier, side_file(out))
+        if settings.arch.startswith(ENCODER):
+            checkpoint = _train_on_texts(settings, plugins, roles, on, earlier, side_file(out))
+        elif text or label:
+            raise CalwrapError("--text and --label are for a table of texts, and an --arch such as hf:NAME.")
+        else:
+            dataset = load(data or settings.data, download)
+            checkpoint = run_training(settings, plugins, dataset, on, earlier, side_file(out))
     if ranks.is_leader():
         write_atomically(out, side_file(out).read_bytes())
         side_file(out).unlink()
@@ -100,8 +122,43 @@ def train(
     return _document(checkpoint, out)
 
 
+def _train_on_texts(
+    settings: "Settings",
+    plugins: list[Plugin],
+    roles: Roles,
+    device: "torch.device",
+    earlier: "Checkpoint | None",
+    side: Path,
+) -> "Checkpoint":
+    from calwrap.adapters.sentence_encoders import SentenceEncoder
+    from calwrap.training.checkpoint import TextSide
+    from calwrap.training.loop import check_classes
+    from calwrap.training.text_head import train_head
+
+    if settings.size or settings.track:
+        raise CalwrapError("--size and --track are for images.")
+    dataset = read_training_texts(
+        settings.data, roles, earlier.text.reading if earlier and earlier.text else Reading("text")
+    )
+    assert dataset.reading
+    check_classes(dataset, "text")
+    unused = f", and leaving out {listing(dataset.left_out)}" if dataset.left_out else ""
+    note(f"Reading the texts from {' and '.join(dataset.reading.columns)}{unused}")
+    encoder = SentenceEncoder.load(settings.arch)
+    embed = functools.partial(encoder.embeddings, device=device)
+    return train_head(
+        settings, plugins, dataset, TextSide(encoder.digest, dataset.reading), embed, device, earlier, side
+    )
+
+
 def side_file(out: Path) -> Path:
     return out.with_name(out.name + ".partial")
+
+
+def _located(arch: str | None) -> str | None:
+    """An encoder's folder is remembered by its whole path, so that `export` finds it from anywhere."""
+    folder = Path((arch or "").removeprefix(PREFIX))
+    return f"{PREFIX}{folder.resolve()}" if arch and arch.startswith(PREFIX) and folder.is_dir() else arch
 
 
 def _earlier_run(out: Path, given: Mapping[str, Any], resume: bool) -> "Checkpoint | None":

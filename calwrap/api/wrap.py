@@ -15,17 +15,21 @@ from calwrap.adapters.calwrap_files import (
     training_record,
 )
 from calwrap.adapters.image_options import ImageOptions
+from calwrap.adapters.language_models import from_logprobs
 from calwrap.adapters.onnx_models import from_graph, graph_modality, input_metadata
 from calwrap.adapters.saved_scores import from_scores
 from calwrap.adapters.tokenizer_files import find_tokenizer
 from calwrap.api.calls import taking
 from calwrap.api.options import WrapOptions
 from calwrap.data.classes import read_classes
-from calwrap.fitting.backbone.calibration_rows import calibration_data, labelled_rows
+from calwrap.data.tables.blocks import Tabular
+from calwrap.data.tables.formats import is_table
+from calwrap.fitting.backbone.calibration_rows import calibration_data, labelled_rows, roles_of
 from calwrap.fitting.options.remembered import same_keywords, warn_of_lost_options
 from calwrap.fitting.pipeline import adapt_alone, calibrate
 from calwrap.graph.model_file import CalibratedFile, metadata, read_manifest, read_model
 from calwrap.inputs.kinds import new_modality
+from calwrap.inputs.logprobs import COLUMN
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import KEY, Source
 from calwrap.schema.reading import Reading
@@ -89,8 +93,21 @@ def _wrap_scores(options: WrapOptions, out: Path) -> ExportResult:
     if options.tokenizer is not None or options.text:
         raise CalwrapError("--tokenizer and --text are for a text model. Name the model to wrap.")
     modality = new_modality(Reading("scores"), classes=read_classes(options.classes))
-    dataset = labelled_rows(options.data, modality, options)
+    table = modality.table_of(options.data, roles_of(options)) if is_table(options.data) else None
+    if table and table.header.find(COLUMN) is not None:
+        return _wrap_logprobs(table, options, out)
+    dataset = labelled_rows(table or options.data, modality, options)
     model = from_scores(dataset, modality, ImageOptions.among(options), options.scores)
+    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
+
+
+def _wrap_logprobs(table: Tabular, options: WrapOptions, out: Path) -> ExportResult:
+    classes = read_classes(options.classes) or ()
+    if len(classes) < 2:
+        raise CalwrapError(f"{table.title} has {COLUMN}. Name the classes with --classes, as the model writes them.")
+    modality = new_modality(Reading("logprobs"), classes=classes)
+    dataset = labelled_rows(table, modality, options)
+    model = from_logprobs(table, dataset, modality)
     return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 

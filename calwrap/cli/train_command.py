@@ -13,13 +13,20 @@ from calwrap.cli.output import print_json, printable
     "--plugin", multiple=True, metavar="NAME[:KEY=VALUE,…]", help="Repeatable; see `calwrap plugins`. [default: ce]"
 )
 @click.option(
-    "--data", metavar="NAME|PATH", help="A named set such as fashion-mnist, or your images. [default: digits]"
+    "--data",
+    metavar="NAME|PATH",
+    help="A named set such as fashion-mnist, your images, or a table of texts. [default: digits]",
 )
-@click.option("--arch", help="small-cnn, a torchvision classifier, or timm:NAME. [default: small-cnn]")
+@click.option("--text", metavar="COLUMN[,COLUMN]", help="A table's column of text, or the two of a pair.")
+@click.option("--label", metavar="COLUMN", help="The column of the texts' labels. [default: label]")
+@click.option(
+    "--arch",
+    help="small-cnn, a torchvision classifier or timm:NAME, and for texts hf:NAME. [default: small-cnn, or MiniLM]",
+)
 @click.option("--pretrained", is_flag=True, help="Start from the architecture's published weights.")
 @click.option("--size", type=int, help="Resize the short side to this, and crop the centre.")
 @click.option("--recipe", metavar="quick|maxent|maxent-wilds|mixup", help="Optimiser and schedule. [default: quick]")
-@click.option("--epochs", type=int, help="Passes over the training images. [default: the recipe's]")
+@click.option("--epochs", type=int, help="Passes over the training rows. [default: the recipe's]")
 @click.option("--lr", type=float, help="Learning rate. [default: the recipe's]")
 @click.option("--track", metavar="T1|T2|T3", help="Also score a shifted validation set each epoch.")
 @click.option("--resume", is_flag=True, help="Continue an interrupted run.")

@@ -13,6 +13,7 @@ from calwrap.schema.errors import CalwrapError, cause
 from calwrap.schema.preprocessing import Preprocessing
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+NamedImage = tuple[str | None, ImageLike]  # with its path, if it has one
 Shape = tuple[int, int, int]
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

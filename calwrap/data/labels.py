@@ -82,7 +82,7 @@ def _flags(block: Block, partial: bool) -> Labels:
         names, which = _distinct(block, at)
         for code, name in enumerate(names):
             if name.casefold() not in (*TRUTHS, *((*MISSING, "-1") if partial else ())):
-                raise block.fault(int((which == code).argmax()), at, name, "is not 1 or 0")
+                block.refuse(int((which == code).argmax()), at, name, "is not 1 or 0")
         flags[:, at] = np.array([TRUTHS.get(name.casefold(), NO_LABEL) for name in names])[which]
     flags[(flags == NO_LABEL).any(1)] = NO_LABEL
     return Labels(flags, tuple(map(class_name, block.headings)) if all(block.headings) else None)

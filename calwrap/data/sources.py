@@ -31,6 +31,7 @@ class Source(ABC):
 
     headings: Sequence[str] = ()  # of the table that they were read from
     places: "Places | None" = None
+    captions: np.ndarray | None = None  # what a report shows of each row, in place of its values
 
     @abstractmethod
     def images(self, index: np.ndarray, channels: int) -> Sequence[np.ndarray] | np.ndarray:

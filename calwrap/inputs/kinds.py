@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from calwrap.inputs.images.modality import Images, Tensors
+from calwrap.inputs.logprobs import Logprobs
 from calwrap.inputs.modality import Modality
 from calwrap.inputs.scores import Scores
 from calwrap.inputs.table import TableColumns
@@ -20,6 +21,7 @@ KINDS: dict[Kind, tuple[type[Modality], InputKind]] = {
     "table": (TableColumns, "own"),
     "text": (Text, "own"),
     "scores": (Scores, "scores"),
+    "logprobs": (Logprobs, "scores"),
     "arrays": (Modality, "own"),
 }
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 import numpy as np
 from PIL import Image
 
-from calwrap.data.images import ImageLike
+from calwrap.data.images import ImageLike, NamedImage
 from calwrap.data.readers import arrays
 from calwrap.data.readers.named_arrays import NamedArrays
 from calwrap.data.readers.objects import as_array
@@ -127,6 +127,10 @@ class Modality:
     def image_feeds(self, image: ImageLike) -> Feeds:
         """One image, as a batch of one."""
         raise CalwrapError(f"This file does not take images. It takes {self.description()}.")
+
+    def images_given(self, given: Any) -> list[NamedImage] | None:
+        """What `Predictor.answers` was given, if that is images or a table of them."""
+        return None
 
     def table_given(self, given: Any) -> Tabular | None:
         """What `Predictor.predict` was given, if that is a table or one row of one."""

@@ -1,16 +1,17 @@
 """Feed a table a block at a time, so that it need not fit in memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from calwrap.data.roles import RoleColumns, Roles
 from calwrap.data.table_reader import TableReader
-from calwrap.data.tables.blocks import Tabular
+from calwrap.data.tables.blocks import Faults, Tabular
 from calwrap.data.tables.cells import as_names, as_text
 from calwrap.inputs.modality import Feeds, Modality
+from calwrap.schema.errors import for_caller
 
 TEXTS = 2**11  # are tokenised at a time
 
@@ -21,19 +22,31 @@ class FeedBlock:
 
     start: int  # how many came before
     ids: pa.Array  # text: from the id column, or else the rows' numbers from 0
-    feeds: Feeds
+    feeds: Feeds  # with a stand-in for each row that has an error
+    errors: dict[int, str] = field(default_factory=dict)  # by the row's place in the block
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def rows(self, start: int, stop: int) -> "FeedBlock":
         feeds = {name: each[start:stop] for name, each in self.feeds.items()}
-        return FeedBlock(self.start + start, self.ids[start:stop], feeds)
+        errors = {row - start: error for row, error in self.errors.items() if start <= row < stop}
+        return FeedBlock(self.start + start, self.ids[start:stop], feeds, errors)
+
+    def readable(self) -> Feeds | None:
+        """The feeds of the rows that have no error, if there are any."""
+        if len(self.errors) == len(self):
+            return None
+        if not self.errors:
+            return self.feeds
+        return {name: np.delete(each, list(self.errors), axis=0) for name, each in self.feeds.items()}
 
 
 def feed_blocks(
-    modality: Modality, table: Tabular, id_column: str | None = None, step: int | None = None
+    modality: Modality, table: Tabular, id_column: str | None = None, step: int | None = None, set_aside: bool = True
 ) -> Iterator[FeedBlock]:
+    """Without `set_aside`, a row that cannot be read raises its error."""
+    table.faults = Faults(set_aside)
     step = step or (TEXTS if modality.tokenizer else 2**31)
     roles = Roles(id=id_column, labelled="none")
     if id_column:
@@ -48,7 +61,7 @@ def feed_blocks(
         ids = as_names(beside.columns[0]) if beside.columns else as_text(pa.array(start + np.arange(len(inputs))))
         for at in range(0, len(inputs), step):
             some = inputs.rows(at, at + step)
-            yield FeedBlock(
-                start + at, ids[at : at + step], modality.feeds(modality.arrays(some), np.arange(len(some)))
-            )
+            feeds = modality.feeds(modality.arrays(some), np.arange(len(some)))
+            errors = {row: for_caller(error) for row, error in table.faults.taken(some.numbers).items()}
+            yield FeedBlock(start + at, ids[at : at + step], feeds, errors)
         start += len(inputs)

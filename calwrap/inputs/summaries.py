@@ -50,6 +50,10 @@ def _scores(manifest: ManifestJson) -> str:
     return text
 
 
+def _logprobs(manifest: ManifestJson) -> str:
+    return "a language model's top_logprobs, which calwrap turns into scores: float32, holding probabilities"
+
+
 def _arrays(manifest: ManifestJson) -> str:
     return "the model's own inputs"
 
@@ -60,6 +64,7 @@ SUMMARIES: dict[Kind, Callable[[ManifestJson], str]] = {
     "table": _table,
     "text": _text,
     "scores": _scores,
+    "logprobs": _logprobs,
     "arrays": _arrays,
 }
 

@@ -52,6 +52,11 @@ class Text(Modality):
         return self.reading.columns or (TEXT,)
 
     @property
+    def takes_two(self) -> bool:
+        """Whether it could take pairs. A model of strings cannot."""
+        return self.tokenizer is not None
+
+    @property
     def _takes_pairs(self) -> bool:
         return len(self.column_names) == 2
 
@@ -118,9 +123,9 @@ class Text(Modality):
             positions = pair
         else:
             positions = header.all_of([TEXT]) or [self._likeliest(candidates)]
-        if len(positions) > (2 if self.tokenizer else 1):
+        if len(positions) > (2 if self.takes_two else 1):
             raise CalwrapError(
-                f"The model takes one text{', or a pair' if self.tokenizer else ''}, and {header.title} has "
+                f"The model takes one text{', or a pair' if self.takes_two else ''}, and {header.title} has "
                 f"{listing(candidates.table.headings(positions))}. Name its column with --text."
             )
         return Choice(positions, ["text"] * len(positions))
@@ -133,7 +138,7 @@ class Text(Modality):
             return usual
         sample = dict(zip(spare, table.sample(spare).columns, strict=True))
         if usual is not None:
-            found = [usual, *(at for at in spare if at != usual and _is_prose(sample[at]))]
+            found = [usual, *(at for at in spare if at != usual and is_prose(sample[at]))]
         elif self.reading.columns and not candidates.roles.settling:
             found = spare
         else:
@@ -206,5 +211,5 @@ def _is_txt(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() == ".txt"
 
 
-def _is_prose(column: pa.Array) -> bool:
+def is_prose(column: pa.Array) -> bool:
     return bool(np.mean([len(text.split()) for text in as_text(column).to_pylist()]) >= WORDS_IN_PROSE)

@@ -104,7 +104,8 @@ def _content(rows: Rows, row: int) -> str | None:
     source = rows.source
     if source.has_images or any(each.ndim > 2 for each in source.columns.values()):
         return None
-    values = [value for each in source.columns.values() for value in np.ravel(each[int(rows.index[row])]).tolist()]
+    shown = source.columns.values() if source.captions is None else [source.captions]
+    values = [value for each in shown for value in np.ravel(each[int(rows.index[row])]).tolist()]
     cells = [f"{value:.7g}" if isinstance(value, float) else str(value) for value in values]
     named = len(source.headings) == len(cells) > 1
     text = ", ".join(map(": ".join, zip(source.headings, cells, strict=True)) if named else cells)

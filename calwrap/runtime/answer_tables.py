@@ -1,86 +1,108 @@
-"""The answers to a table's rows, as a CSV that is written a block at a time."""
+"""Answers as tables, with a row for each input."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
-from calwrap.data.roles import Roles
 from calwrap.formatting.spreadsheets import safe_cell, safe_column
 from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, UNSURE
-from calwrap.inputs.streaming import FeedBlock, feed_blocks
+from calwrap.inputs.streaming import FeedBlock
 from calwrap.inputs.tokenizer import TRUNCATED
 from calwrap.runtime.loaded import Arrays, LoadedModel
 from calwrap.runtime.predictions import records
 from calwrap.schema.results import Prediction
-from calwrap.system.notices import warn
-from calwrap.system.outputs import replacing
+
+NAMES = pa.list_(pa.string())
+TYPES = {"label": pa.int64(), "abstain": pa.bool_(), "confidence": pa.float32(), "novelty": pa.float32()}
+TYPES |= dict.fromkeys((LABELS, UNSURE, "prediction_set"), NAMES)
 
 
 @dataclass(frozen=True)
 class Answers:
+    """To a block of a table's rows."""
+
     path: str
     rows: FeedBlock
-    outputs: Arrays
+    outputs: Arrays  # of the rows that have no error
+
+    @classmethod
+    def none(cls, model: LoadedModel) -> "Answers":
+        return cls("", FeedBlock(0, pa.array([], pa.string()), {}), model.no_outputs())
 
     def records(self, model: LoadedModel, probabilities: bool) -> Iterator[Prediction]:
-        pairs = zip(self.rows.ids.to_pylist(), records(self.outputs, model, probabilities), strict=True)
-        for row, (name, record) in enumerate(pairs, self.rows.start):
-            yield Prediction(path=f"{self.path}[{row}]", id=name) | record
+        answered = records(self.outputs, model, probabilities)
+        for row, name in enumerate(self.rows.ids.to_pylist()):
+            record = Prediction(error=self.rows.errors[row]) if row in self.rows.errors else next(answered)
+            yield Prediction(path=f"{self.path}[{self.rows.start + row}]", id=name) | record
+
+    def table(self, model: LoadedModel, probabilities: bool, with_path: bool = False, as_csv: bool = False) -> pa.Table:
+        """`as_csv` joins lists into one cell, and makes text safe for a spreadsheet."""
+        cells = _Cells(as_csv)
+        table = pa.table(_columns(self.outputs, model, probabilities, cells))
+        count, failed = len(self.rows), self.rows.errors
+        errors = pa.nulls(count, pa.string())
+        if failed:
+            answered = np.isin(np.arange(count), list(failed), invert=True)
+            table = table.take(pa.array(answered.cumsum() - 1, mask=~answered))
+            errors = cells.named([failed.get(row) for row in range(count)], np.arange(count))
+        table = table.add_column(0, "id", safe_column(self.rows.ids) if as_csv else self.rows.ids)
+        if with_path:
+            table = table.add_column(0, "path", cells.named([self.path], np.zeros(count, int)))
+        return table.append_column("error", errors)
 
 
-def answer_tables(
-    model: LoadedModel, paths: Sequence[Path], id_column: str | None, batch: int | None
-) -> Iterator[Answers]:
-    modality = model.modality
-    cut = 0
-    for path in paths:
-        table = modality.table_of(path, Roles(id=id_column, labelled="none"))
-        assert table
-        for rows in feed_blocks(modality, table, id_column):
-            (outputs,) = model.run([rows.feeds], batch or modality.rows_in_a_run)
-            cut += int(np.sum(outputs.get(TRUNCATED, 0)))
-            yield Answers(str(path), rows, outputs)
-    if cut and modality.tokenizer:
-        warn(f"{cut:,} {modality.tokenizer.cut_short}")
+@dataclass(frozen=True)
+class _Cells:
+    as_csv: bool
 
+    def named(self, names: Sequence[str | None], codes: np.ndarray) -> pa.Array:
+        return pa.array([safe_cell(name) if name and self.as_csv else name for name in names], pa.string()).take(codes)
 
-def written_as_csv(
-    blocks: Iterable[Answers], target: Path, model: LoadedModel, probabilities: bool, with_path: bool
-) -> Iterator[Answers]:
-    """Passes the blocks on. The file appears once the last has been taken."""
-    with replacing(target) as scratch, scratch.open("wb") as file:
-        for block in blocks:
-            columns = {"path": _named([block.path], np.zeros(len(block.rows.ids), int))} if with_path else {}
-            columns |= _columns(block, model, probabilities)
-            pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
-            yield block
-
-
-def _named(names: Sequence[str | None], codes: np.ndarray) -> pa.Array:
-    return pa.array([name and safe_cell(name) for name in names], pa.string()).take(codes)
-
-
-def _columns(block: Answers, model: LoadedModel, probabilities: bool) -> dict[str, pa.Array | np.ndarray]:
-    outputs, classes = block.outputs, model.manifest.classes
-
-    def listed(flags: np.ndarray) -> pa.Array:
+    def listed(self, names: Sequence[str], flags: np.ndarray) -> pa.Array:
+        if not self.as_csv:
+            starts = np.r_[0, flags.sum(1).cumsum()].astype(np.int32)
+            return pa.ListArray.from_arrays(starts, self.named(names, flags.nonzero()[1]))
         distinct, which = np.unique(flags, axis=0, return_inverse=True)
-        return _named(["; ".join(classes[k] for k in np.flatnonzero(row)) for row in distinct], which.ravel())
+        return self.named(["; ".join(names[k] for k in np.flatnonzero(row)) for row in distinct], which.ravel())
 
-    columns = {"id": safe_column(block.rows.ids)}
-    columns |= {"class": _named(classes, outputs["label"])} if "label" in outputs else {}
-    columns |= {name: listed(outputs[name]) for name in (LABELS, UNSURE) if name in outputs}
-    columns |= {DECISION: _named(classes, outputs[DECISION])} if DECISION in outputs else {}
+
+def _columns(outputs: Arrays, model: LoadedModel, probabilities: bool, cells: _Cells) -> dict[str, Any]:
+    classes = model.manifest.classes
+    columns = {"class": cells.named(classes, outputs["label"])} if "label" in outputs else {}
+    columns |= {name: cells.listed(classes, outputs[name]) for name in (LABELS, UNSURE) if name in outputs}
+    if DECISION in outputs:
+        columns[DECISION] = cells.named(classes, outputs[DECISION])
     columns |= {name: outputs[name] for name in ("confidence", "abstain")}
-    columns["reason"] = _named(REASONS, outputs["reason"])
+    columns["reason"] = cells.named(REASONS, outputs["reason"])
     if NOVEL_COLUMN in outputs:
-        columns["column"] = _named([None, *model.modality.column_names], outputs[NOVEL_COLUMN] + 1)
+        columns["column"] = cells.named([None, *model.modality.column_names], outputs[NOVEL_COLUMN] + 1)
     columns |= {name: outputs[name] for name in ("novelty", TRUNCATED) if name in outputs}
-    columns |= {"prediction_set": listed(outputs["prediction_set"])} if "prediction_set" in outputs else {}
+    if "prediction_set" in outputs:
+        columns["prediction_set"] = cells.listed(classes, outputs["prediction_set"])
     if probabilities:
         columns |= {f"p_{name}": outputs["probabilities"][:, k] for k, name in enumerate(classes)}
     return columns
+
+
+def records_schema(model: LoadedModel, probabilities: bool) -> pa.Schema:
+    """Of the answers to images and arrays."""
+    outputs = {port.name for port in model.outputs}
+    names = ["path", *((LABELS, UNSURE) if LABELS in outputs else ("label", "class"))]
+    names += ["confidence", "abstain", "reason", "novelty", *(() if LABELS in outputs else ["prediction_set"]), "error"]
+    names += [name for name, output in ((DECISION, DECISION), ("column", NOVEL_COLUMN)) if output in outputs]
+    by_class = [(f"p_{name}", pa.float32()) for name in model.manifest.classes if probabilities]
+    return pa.schema([*((name, TYPES.get(name, pa.string())) for name in names), *by_class])
+
+
+def flattened(record: Prediction) -> dict[str, Any]:
+    return {**record, **{f"p_{name}": value for name, value in record.get("probabilities", {}).items()}}
+
+
+def records_table(found: list[Prediction], model: LoadedModel, probabilities: bool) -> pa.Table:
+    rows = list(map(flattened, found))
+    for row in rows:  # a file's name may hold bytes that are no text
+        row |= {key: row[key].encode(errors="backslashreplace").decode() for key in ("path", "error") if key in row}
+    return pa.Table.from_pylist(rows, records_schema(model, probabilities))

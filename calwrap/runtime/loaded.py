@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,31 +22,36 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class LoadedModel:
-    def __init__(self, path: PathLike, device: str, threads: Threads = ALL_CORES) -> None:
-        self.session = Session(onnx_file(path), device, threads)
-        self.manifest = manifest_from(self.session.metadata, path)
+    def __init__(
+        self, file: PathLike | bytes, device: str, threads: Threads = ALL_CORES, title: str = "The model"
+    ) -> None:
+        """`title` is what messages call a file that is given as bytes."""
+        source = file if isinstance(file, bytes) else onnx_file(file)
+        title = title if isinstance(file, bytes) else str(file)
+        self.session = Session(source, device, threads, title)
+        self.manifest = manifest_from(self.session.metadata, title)
         self.inputs = list(map(_port, self.session.inputs))
         self.outputs = list(map(_port, self.session.outputs))
         self.modality = modality_of(self.manifest, self.inputs, self.session.metadata)
         self._resizer: Session | None = None
         if not self.session.on_cpu:
-            self._leave_the_cpu(path, device, threads)
+            self._leave_the_cpu(source, device, threads)
         made_on = self.manifest.quantization and self.manifest.quantization["processor"]
         if made_on and made_on != processor() and (self.manifest.guarantee or self.manifest.promises):
             warn(
-                f"{path} is int8, and was certified on {made_on}. This is {processor()}, where its results may "
+                f"{title} is int8, and was certified on {made_on}. This is {processor()}, where its results may "
                 "differ. To certify it here, run calwrap wrap --same on this machine."
             )
 
-    def _leave_the_cpu(self, path: PathLike, device: str, threads: Threads) -> None:
+    def _leave_the_cpu(self, source: Path | bytes, device: str, threads: Threads) -> None:
         """Afterwards the file runs only where it gives the results that it was calibrated on."""
         if self.manifest.quantization and device == "auto":
-            self.session = Session(onnx_file(path), "cpu", threads)
+            self.session = Session(source, "cpu", threads)
             return
         if self.manifest.input.resizes_in_uint8:
             from calwrap.runtime.uint8_resize import split_after_resize
 
-            self._resizer, self.session = split_after_resize(path, device, threads)
+            self._resizer, self.session = split_after_resize(source, device, threads)
         if probe := self.modality.probe():
             self.run([probe], PROBE_ROWS)  # a session checks its first rows against the CPU
 
@@ -62,6 +68,12 @@ class LoadedModel:
                 stop = start + row_count(batches[at])
                 results[at], start = {name: values[start:stop] for name, values in outputs.items()}, stop
         return [results[at] for at in range(len(batches))]
+
+    def no_outputs(self) -> Arrays:
+        """Those of no rows."""
+        width = len(self.manifest.classes)
+        outputs = {port.name: np.zeros((0, width)[: len(port.shape)], port.dtype) for port in self.outputs}
+        return outputs | {TRUNCATED: np.zeros(0, bool)} if self.modality.tokenizer else outputs
 
     def _in_steps(self, feeds: Arrays, most_rows: int) -> Arrays:
         if self._resizer:

@@ -1,26 +1,34 @@
 """Run a calibrated file from Python, with no need of torch."""
 
-from collections.abc import Iterable
+import functools
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from calwrap.inputs.streaming import feed_blocks
-from calwrap.runtime.loaded import Arrays, LoadedModel
-from calwrap.runtime.sessions import stacked
-from calwrap.schema.errors import check_count
+from calwrap.runtime.answering import answers_to, checked_batch_size, outputs_for
+from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.results import ManifestJson, manifest_json
-from calwrap.system.files import PathLike
+from calwrap.system.files import PathLike, onnx_file
 
 
 class Predictor:
-    """A calibrated ONNX file, ready to answer. One Predictor may be shared between threads."""
+    """A calibrated ONNX file, ready to answer, from its path or its bytes.
 
-    def __init__(self, path: PathLike, *, device: str = "auto", batch_size: int | None = None) -> None:
-        if batch_size is not None:
-            check_count("--batch-size", batch_size, 1)
-        self._model = LoadedModel(path, device)
-        self._batch_size = batch_size or self._model.modality.rows_in_a_run
+    One Predictor may be shared between threads. It pickles with the whole file inside it.
+    """
+
+    def __init__(self, path: PathLike | bytes, *, device: str = "auto", batch_size: int | None = None) -> None:
+        is_content = isinstance(path, bytes | bytearray | memoryview)
+        self._content = (
+            bytes(path) if isinstance(path, bytes | bytearray | memoryview) else onnx_file(path).read_bytes()
+        )
+        self._device = device
+        self._model = LoadedModel(self._content, device, title="The model" if is_content else str(path))
+        self._batch_size = checked_batch_size(self._model, batch_size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Predictor, device=self._device, batch_size=self._batch_size), (self._content,)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -48,14 +56,13 @@ class Predictor:
         columns are matched by name. A text model takes those or a list of strings, and adds the array `truncated`.
         To a text model a string is always a text, so give it a file as a `Path`.
         """
-        model = self._model
-        if table := model.modality.table_given(images):
-            batches: Iterable[list[Arrays]] = ([block.feeds] for block in feed_blocks(model.modality, table))
-        else:
-            batches = model.modality.feeds_given(images, self._batch_size)
-        return stacked([outputs for batch in batches for outputs in model.run(batch, self._batch_size)])
+        return outputs_for(self._model, images, self._batch_size)
 
+    def answers(self, rows: Any, *, probabilities: bool = False) -> pa.Table:
+        """An Arrow table with the columns of `calwrap predict --csv`, and a row for each input, in their order.
 
-def model_of(predictor: Predictor) -> LoadedModel:
-    """For calwrap's own commands. It is no attribute, so that it is no part of the public class."""
-    return predictor._model
+        It takes what `predict` takes, and for an image model also a table with a column of image bytes or paths.
+        A row that cannot be read has its `error` and no answer, where `predict` would raise. No rows give an empty
+        table with the same columns. `probabilities` adds a column for each class.
+        """
+        return answers_to(self._model, rows, self._batch_size, probabilities)

@@ -87,7 +87,9 @@ ALL_CORES = Threads()
 class Session:
     """A model on one provider. `run` may be called from several threads at once."""
 
-    def __init__(self, model: bytes | Path, device: str = "cpu", threads: Threads = ALL_CORES) -> None:
+    def __init__(
+        self, model: bytes | Path, device: str = "cpu", threads: Threads = ALL_CORES, title: str = "The model"
+    ) -> None:
         check_device(device)
         runtime = _onnxruntime()
         options = runtime.SessionOptions()
@@ -102,7 +104,7 @@ class Session:
         providers = [(name, PROVIDER_OPTIONS[name] | own_gpu[name]) for name in wanted]
         if CUDA in wanted:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        self._what = "The model" if isinstance(model, bytes) else str(model)
+        self._what = title if isinstance(model, bytes) else str(model)
         try:
             with contextlib.redirect_stdout(io.StringIO()) if CUDA in wanted else contextlib.nullcontext():
                 self._session = runtime.InferenceSession(model, options, providers)

@@ -46,6 +46,10 @@ class CalwrapError(ValueError):
         return for_caller(super().__str__())
 
 
+class NoRowsError(CalwrapError):
+    """The table is empty, which is no fault where it is only to be answered."""
+
+
 class CalwrapWarning(UserWarning):
     """The job finished, but its result deserves a second look."""
 

@@ -10,7 +10,7 @@ from calwrap.schema.port import Port
 TOKENIZER_KEY = "calwrap.tokenizer"  # metadata: a text model's tokenizer.json
 CATEGORIES_KEY = "calwrap.categories"  # metadata: for each column of a table, the values that the model knows
 
-Kind = Literal["image", "tensor", "table", "text", "scores", "arrays"]
+Kind = Literal["image", "tensor", "table", "text", "scores", "logprobs", "arrays"]
 ColumnType = Literal["number", "whole number", "category", "text", "path"]
 
 

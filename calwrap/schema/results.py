@@ -213,7 +213,7 @@ Prediction = TypedDict(
         "log_id": str,  # from a server that keeps a log
         "probabilities": dict[str, float],
         "prediction_set": list[str],
-        "error": str,  # with `path` alone, for an input that cannot be read
+        "error": str,  # with `path` and `id` alone, for an input that cannot be read
     },
     total=False,
 )

@@ -115,10 +115,17 @@ class Service:
         return read_uploads(request.headers.get("content-type", ""), body, self.limits)
 
     async def _answer_rows(self, served: Served, asked: TableRequest) -> Response:
-        outputs = await served.batcher.answer([rows.feeds for _, rows in asked.parts]) if asked.parts else []
-        blocks = (Answers(*part, each) for part, each in zip(asked.parts, outputs, strict=True))
-        predictions = [record for block in blocks for record in block.records(served.model, probabilities=False)]
-        return as_json({"format": 1, "predictions": predictions} | ({"more": True} if asked.more else {}))
+        feeds = [rows.readable() for _, rows in asked.parts]
+        readable = list(filter(None, feeds))
+        outputs = iter(await served.batcher.answer(readable) if readable else ())
+        predictions = []
+        for part, each in zip(asked.parts, feeds, strict=True):
+            block = Answers(*part, next(outputs) if each else served.model.no_outputs())
+            predictions += block.records(served.model, probabilities=False)
+        document = {"format": 1, "predictions": predictions} | ({"more": True} if asked.more else {})
+        if predictions and not readable:
+            return as_json(document | {"error": predictions[0]["error"]}, 400)
+        return as_json(document)
 
     async def _answer_images(self, served: Served, request: Request, body: bytes) -> Response:
         model, uploads = served.model, self._uploads(request, body)

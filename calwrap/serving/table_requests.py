@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -78,9 +78,14 @@ def _uploaded_blocks(model: LoadedModel, name: str, content: bytes, step: int) -
     with tempfile.TemporaryDirectory(prefix="calwrap-") as folder:
         path = Path(folder, "upload" + (suffix or ".csv"))
         path.write_bytes(content)
+
+        def renamed(message: str) -> str:
+            return message.replace(str(path), name[:200] or "The file")
+
         try:
             table = modality.table_of(path, Roles(labelled="none"))
             assert table
-            yield from feed_blocks(modality, table, step=step)
+            for block in feed_blocks(modality, table, step=step):
+                yield replace(block, errors={row: renamed(error) for row, error in block.errors.items()})
         except CalwrapError as error:
-            raise CalwrapError(str(error).replace(str(path), name[:200] or "The file")) from error
+            raise CalwrapError(renamed(str(error))) from error

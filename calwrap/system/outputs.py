@@ -6,7 +6,7 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +18,16 @@ SCRATCH: set[Path] = set()  # the files that are being written now
 SIGNATURE_BYTES = 2**20
 
 
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(SIGNATURE_BYTES)
+
+
 @dataclass(frozen=True)
 class OutputKind:
     name: str
     signature: bytes  # a pattern for the start of every such file that any release wrote
+    start: Callable[[Path], bytes] = _first_bytes
 
 
 MODEL = OutputKind("an ONNX file", rb"\x08.\x12\x07calwrap")  # the IR version, then the producer
@@ -59,9 +65,7 @@ def writable_file(path: PathLike, kind: OutputKind, *inputs: object) -> Path:
 
 
 def _may_replace(path: Path, kind: OutputKind) -> bool:
-    with path.open("rb") as file:
-        start = file.read(SIGNATURE_BYTES)
-    return not start or bool(re.match(kind.signature, start, re.DOTALL))
+    return not path.stat().st_size or bool(re.match(kind.signature, kind.start(path), re.DOTALL))
 
 
 def _is_stream(path: Path) -> bool:

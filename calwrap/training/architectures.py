@@ -10,8 +10,11 @@ from torch import nn
 
 from calwrap.schema.errors import CalwrapError, cause, missing_extra
 
+HEAD_DROPOUT = 0.2
 SMALL_CNN = "small-cnn"
 TIMM = "timm:"
+ENCODER = "hf:"  # a frozen sentence encoder, of which only the head is built here
+DEFAULT_ENCODER = ENCODER + "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,30 @@ class GreyToColour(nn.Module):
         return torch.cat([images] * 3, 1)
 
 
+class Head(nn.Module):
+    """A linear layer on embeddings, which it first centres and brings to a deviation of 1."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.centre = nn.Buffer(torch.zeros(width))
+        self.scale = nn.Buffer(torch.ones(()))
+        self.dropout = nn.Dropout(HEAD_DROPOUT)
+        self.linear = nn.Linear(width, classes)
+        nn.init.zeros_(self.linear.weight)
+
+    def standardise(self, embeddings: torch.Tensor) -> None:
+        self.centre.copy_(embeddings.flatten(1).mean(0))
+        self.scale.copy_((embeddings.flatten(1) - self.centre).std().clamp(min=1e-6))
+
+    def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
+        return self.linear(self.dropout((embeddings.flatten(1) - self.centre) / self.scale))
+
+
 def check_name(name: str, pretrained: bool) -> None:
     if name == SMALL_CNN:
         if pretrained:
             raise CalwrapError(f"{SMALL_CNN} has no pretrained weights. Try --arch resnet18 --pretrained.")
-    elif not name.startswith(TIMM):
+    elif not name.startswith((TIMM, ENCODER)):
         from torchvision import models
 
         if name not in models.list_models(models):
@@ -46,6 +68,8 @@ def check_name(name: str, pretrained: bool) -> None:
 def build(architecture: Architecture, pretrained: bool = False) -> nn.Module:
     if architecture.name == SMALL_CNN:
         return small_cnn(architecture)
+    if architecture.name.startswith(ENCODER):
+        return Head(architecture.shape[0], architecture.classes)
     make = _timm if architecture.name.startswith(TIMM) else _torchvision
     try:
         with contextlib.redirect_stdout(sys.stderr):

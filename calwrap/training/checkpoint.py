@@ -1,7 +1,7 @@
 """The .pt file: plain data and tensors only, so that it loads with `weights_only=True`."""
 
 import io
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ import torch
 from calwrap.schema.errors import CalwrapError, cause, check_format
 from calwrap.schema.figures import Epoch
 from calwrap.schema.preprocessing import Preprocessing
+from calwrap.schema.reading import Reading
 from calwrap.system.files import existing_file
 from calwrap.system.outputs import write_atomically
 from calwrap.training.architectures import Architecture, build
 
-FORMAT = 1
+FORMAT = 2  # that of a text model. One of images is still format 1
 KIND = "calwrap checkpoint"
 
 
@@ -37,21 +38,32 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class TextSide:
+    """What a head on a frozen encoder was trained behind. The encoder itself is found again by its name."""
+
+    encoder_digest: str  # of its weights and its tokenizer
+    reading: Reading
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     settings: Settings
     architecture: Architecture
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None  # of images
     classes: tuple[str, ...]
     val_share: float
     fingerprints: dict[str, str]  # of the train and val splits, and the record of the training rows
     history: list[Epoch]
     weights: dict[str, torch.Tensor]
     trainer: dict[str, Any]  # the optimiser and the random generators
+    text: TextSide | None = None
 
     def save(self, path: Path) -> None:
-        plain = {name: asdict(getattr(self, name)) for name in ("settings", "architecture", "preprocessing")}
+        plain = {name: asdict(value) if is_dataclass(value) else value for name, value in vars(self).items()}  # type: ignore[arg-type]
+        if not self.text:
+            del plain["text"]
         buffer = io.BytesIO()
-        torch.save({"kind": KIND, "format": FORMAT} | vars(self) | plain, buffer)
+        torch.save({"kind": KIND, "format": FORMAT if self.text else 1} | plain, buffer)
         write_atomically(path, buffer.getbuffer())
 
     @classmethod
@@ -72,7 +84,8 @@ class Checkpoint:
             parts: dict[str, Any] = {
                 "settings": Settings(**stored["settings"]),
                 "architecture": Architecture(**stored["architecture"]),
-                "preprocessing": msgspec.convert(stored["preprocessing"], Preprocessing),
+                "preprocessing": msgspec.convert(stored["preprocessing"], Preprocessing | None),
+                "text": msgspec.convert(stored.get("text"), TextSide | None),
             }
             return cls(**stored | parts)
         except (KeyError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Batches of uint8 images for the trainer: held on the device if they fit, and streamed if not."""
+"""Batches for the trainer. Images are held on the device if they fit, and streamed if not."""
 
 import math
 import os
@@ -44,18 +44,12 @@ class Reader(Dataset):
         return torch.from_numpy(shift_images(pixels, self.shift, 0, ascending)[back])
 
 
-class Feed:
-    def __init__(self, rows: Rows, preprocessing: Preprocessing, device: torch.device, shift: str = CLEAN):
-        self.labels = torch.from_numpy(rows.labels).to(device)
-        self._reader, self._device = Reader(rows, preprocessing, shift), device
-        self._pixels = None
-        shape = (len(rows), *preprocessing.size, preprocessing.channels)
-        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else RESIDENT_BYTES
-        if math.prod(shape) <= room:
-            self._pixels = torch.empty(shape, dtype=torch.uint8, device=device)
-            blocks = self.in_order(64)
-            for block in progress(blocks, "Loading images", len(blocks)):
-                self._pixels[block[0] : block[-1] + 1] = self._reader[block]
+class HeldFeed:
+    """Inputs that are on the device, with their labels."""
+
+    def __init__(self, inputs: torch.Tensor | None, labels: torch.Tensor) -> None:
+        self._inputs = inputs
+        self.labels = labels
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -68,11 +62,32 @@ class Feed:
         order = np.random.default_rng([seed, epoch]).permutation(len(self))
         return np.split(order, range(batch_size, len(self) - 2 * ranks.count() + 1, batch_size))
 
+    def _indices(self, plan: Sequence[np.ndarray]) -> Sequence[torch.Tensor]:
+        return torch.from_numpy(np.concatenate(plan)).to(self.labels.device).split([len(batch) for batch in plan])
+
     def batches(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """For each array of positions, uint8 [N, H, W, C] images and their labels, on the device."""
-        indices = torch.from_numpy(np.concatenate(plan)).to(self._device).split([len(batch) for batch in plan])
-        if self._pixels is not None:
-            yield from ((self._pixels.index_select(0, index), self.labels[index]) for index in indices)
+        """For each array of positions, the inputs and their labels."""
+        assert self._inputs is not None
+        return ((self._inputs.index_select(0, index), self.labels[index]) for index in self._indices(plan))
+
+
+class Feed(HeldFeed):
+    """Images, as uint8 [N, H, W, C]."""
+
+    def __init__(self, rows: Rows, preprocessing: Preprocessing, device: torch.device, shift: str = CLEAN):
+        super().__init__(None, torch.from_numpy(rows.labels).to(device))
+        self._reader, self._device = Reader(rows, preprocessing, shift), device
+        shape = (len(rows), *preprocessing.size, preprocessing.channels)
+        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else RESIDENT_BYTES
+        if math.prod(shape) <= room:
+            self._inputs = torch.empty(shape, dtype=torch.uint8, device=device)
+            blocks = self.in_order(64)
+            for block in progress(blocks, "Loading images", len(blocks)):
+                self._inputs[block[0] : block[-1] + 1] = self._reader[block]
+
+    def batches(self, plan: Sequence[np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        if self._inputs is not None:
+            yield from super().batches(plan)
             return
         loader = DataLoader(
             self._reader,
@@ -82,13 +97,13 @@ class Feed:
             pin_memory=self._device.type == "cuda",
             generator=torch.Generator(),  # or it would draw from the global one, and change dropout
         )
-        for pixels, index in zip(loader, indices, strict=True):
+        for pixels, index in zip(loader, self._indices(plan), strict=True):
             yield pixels.to(self._device, non_blocking=True), self.labels[index]
 
     def standardised(self) -> Preprocessing:
         """The preprocessing, with these images' mean and deviation."""
         plan = self.shuffled(256, 0, 0)
-        if self._pixels is None:
+        if self._inputs is None:
             plan = plan[: STATISTICS_ROWS // 256]
         counts = np.zeros((self._reader.preprocessing.channels, 256))
         for pixels, _ in self.batches(plan):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from calwrap.system import ranks
 from calwrap.system.notices import note
 from calwrap.training import architectures, recipes
 from calwrap.training.checkpoint import Checkpoint, Settings
-from calwrap.training.feeds import Feed, geometry
+from calwrap.training.feeds import Feed, HeldFeed, geometry
 from calwrap.training.trainer import Trainer
 
 
@@ -35,7 +36,7 @@ def check_settings(settings: Settings) -> None:
         raise CalwrapError(f"--lr must be above 0, not {settings.lr}.")
 
 
-def _check_classes(dataset: Dataset) -> None:
+def check_classes(dataset: Dataset, unit: str) -> None:
     if dataset.any_rows().multi_label:
         raise CalwrapError(f"{dataset.title} has several labels for a row. `train` takes one; `wrap` takes both.")
     classes = np.array(dataset.class_names())
@@ -43,11 +44,27 @@ def _check_classes(dataset: Dataset) -> None:
         raise CalwrapError(f'{dataset.title} has only the class "{classes[0]}". A classifier needs two or more.')
     counts = {name: np.bincount(rows.labels, minlength=len(classes)) for name, rows in dataset.splits.items()}
     lone, untrained = sum(counts.values()) == 1, counts.get("train", sum(counts.values())) == 0
-    for faulty, fault in (lone, "only one image"), (untrained, "no training images"):
+    for faulty, fault in (lone, f"only one {unit}"), (untrained, f"no training {unit}s"):
         if np.any(faulty) and not dataset.name:
             raise CalwrapError(
                 f"{dataset.title} has {fault} of the class {listing(classes[faulty])}. Add more, or remove the class."
             )
+
+
+def fingerprints_of(dataset: Dataset, earlier: Checkpoint | None, side: Path) -> dict[str, str]:
+    fingerprints = {name: dataset.split(name).fingerprint for name in ("train", "val")}
+    fingerprints |= TrainingRecord.to_store(dataset.split("train"))
+    if earlier and not (
+        earlier.fingerprints.items() <= fingerprints.items() and earlier.classes == dataset.class_names()
+    ):
+        raise CalwrapError(f"{dataset.title} has changed since {side} was written. Drop --resume to start again.")
+    return fingerprints
+
+
+def agreed(settings: Settings, recipe: recipes.Recipe) -> tuple[Settings, recipes.Recipe]:
+    """Both with the user's values, and else the recipe's."""
+    chosen = {name: getattr(settings, name) or getattr(recipe, name) for name in ("epochs", "lr", "batch_size")}
+    return replace(settings, **chosen), replace(recipe, **chosen)
 
 
 def run_training(
@@ -58,19 +75,13 @@ def run_training(
     earlier: Checkpoint | None,
     side: Path,
 ) -> Checkpoint:
-    _check_classes(dataset)
+    check_classes(dataset, "image")
     val_share = recipes.RECIPES[settings.recipe].val_share or validation_share(dataset)
     dataset = with_splits(dataset, val_share)
     rows, classes = dataset.split("train"), dataset.class_names()
     shapes = set().union(*(split.shapes for split in dataset.splits.values()))
-    fingerprints = {name: dataset.split(name).fingerprint for name in ("train", "val")}
-    fingerprints |= TrainingRecord.to_store(rows)
-    if earlier and not (earlier.fingerprints.items() <= fingerprints.items() and earlier.classes == classes):
-        raise CalwrapError(f"{dataset.title} has changed since {side} was written. Drop --resume to start again.")
-
-    recipe = recipes.sized(settings.recipe, len(rows), settings.pretrained)
-    chosen = {name: getattr(settings, name) or getattr(recipe, name) for name in ("epochs", "lr", "batch_size")}
-    settings, recipe = replace(settings, **chosen), replace(recipe, **chosen)
+    fingerprints = fingerprints_of(dataset, earlier, side)
+    settings, recipe = agreed(settings, recipes.sized(settings.recipe, len(rows), settings.pretrained))
     stretch_to = NAMED[dataset.name].stretch_to if dataset.name else None
     default_size = 64 if settings.arch == architectures.SMALL_CNN else stretch_to or 224
     preprocessing = replace(geometry(shapes, settings.size, default_size), stretch=bool(stretch_to))
@@ -86,17 +97,30 @@ def run_training(
         f"{shape[2]}×{shape[1]} in {len(classes)} classes, and {len(dataset.split('val')):,} to validate on"
     )
     feed = Feed(rows, preprocessing, device)
-    preprocessing = earlier.preprocessing if earlier else feed.standardised()
+    preprocessing = (earlier and earlier.preprocessing) or feed.standardised()
     levels = dict.fromkeys([CLEAN, settings.track or CLEAN])
     validation = {level: Feed(dataset.split("val"), preprocessing, device, level) for level in levels}
-    prior = (feed.labels.bincount(minlength=len(classes)) / len(feed)).float()
-    trainer = Trainer(network, plugins, recipe, preprocessing, prior, settings.seed)
     checkpoint = earlier or Checkpoint(
         settings, architecture, preprocessing, classes, val_share, fingerprints, [], {}, {}
     )
-    if earlier:
-        trainer.restore(earlier.trainer)
-        note(f"Resuming after epoch {len(earlier.history)}")
+    return run_epochs(checkpoint, network, plugins, recipe, feed, validation, side)
+
+
+def run_epochs(
+    checkpoint: Checkpoint,
+    network: torch.nn.Module,
+    plugins: list[Plugin],
+    recipe: recipes.Recipe,
+    feed: HeldFeed,
+    validation: Mapping[str, HeldFeed],
+    side: Path,
+) -> Checkpoint:
+    """Those that the checkpoint has not had yet."""
+    prior = (feed.labels.bincount(minlength=len(checkpoint.classes)) / len(feed)).float()
+    trainer = Trainer(network, plugins, recipe, checkpoint.preprocessing, prior, checkpoint.settings.seed)
+    if checkpoint.history:
+        trainer.restore(checkpoint.trainer)
+        note(f"Resuming after epoch {len(checkpoint.history)}")
     for epoch in range(len(checkpoint.history), recipe.epochs):
         started = time.perf_counter()
         loss, accuracy = trainer.train_epoch(feed, epoch)

@@ -48,6 +48,14 @@ RECIPES = {
 }
 
 
+def for_head(name: str, rows: int) -> Recipe:
+    """For a linear head on this many embeddings, which have no pixels to augment."""
+    recipe = replace(RECIPES[name], augment=False)
+    if name != "quick":
+        return recipe
+    return replace(recipe, epochs=max(3, min(20, round(QUICK_IMAGES / rows))), batch_size=128 if rows >= 5000 else 32)
+
+
 def sized(name: str, rows: int, pretrained: bool) -> Recipe:
     """The recipe for a training set of this size. Only `quick` adapts."""
     recipe = RECIPES[name]

@@ -18,7 +18,7 @@ from calwrap.system.notices import progress
 from calwrap.training.architectures import skip_padding
 from calwrap.training.augment import augment
 from calwrap.training.capture import CapturedStep, Step
-from calwrap.training.feeds import Feed
+from calwrap.training.feeds import HeldFeed
 from calwrap.training.guards import built
 from calwrap.training.recipes import Recipe
 
@@ -42,7 +42,7 @@ class Trainer:
         network: nn.Module,
         plugins: Sequence[Any],  # the batch transforms, then the loss
         recipe: Recipe,
-        preprocessing: Preprocessing,
+        preprocessing: Preprocessing | None,  # None where the inputs are embeddings, as [N, D, 1, 1]
         prior: torch.Tensor,
         seed: int,
     ) -> None:
@@ -55,10 +55,10 @@ class Trainer:
         context = Context(prior, self.device, self.generator)
         *self._transforms, self._loss = (built(plugin, context) for plugin in plugins)
         self._loss_name, self._classes = plugins[-1].name, len(prior)
-        self._mean, self._std = (
+        self._mean_and_std = [
             255 * torch.tensor(values, device=self.device).view(-1, 1, 1)
-            for values in (preprocessing.mean, preprocessing.std)
-        )
+            for values in ((preprocessing.mean, preprocessing.std) if preprocessing else ())
+        ]
         self._mixed = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._shared: nn.Module = self.network
         self._update: Step = self.step
@@ -69,10 +69,13 @@ class Trainer:
             self._update = CapturedStep(self.step, self.generator)
 
     def _inputs(self, pixels: torch.Tensor, augmented: bool) -> torch.Tensor:
+        if not self._mean_and_std:
+            return pixels
+        mean, std = self._mean_and_std
         images = pixels.permute(0, 3, 1, 2).float()
         if augmented:
             images = augment(images, self.generator)
-        return (images - self._mean) / self._std
+        return (images - mean) / std
 
     def _logits(self, images: torch.Tensor) -> torch.Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=False):
@@ -96,7 +99,7 @@ class Trainer:
         (group,) = self.optimizer.param_groups
         group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], torch.Tensor) else lr
 
-    def train_epoch(self, feed: Feed, epoch: int) -> tuple[float, float]:
+    def train_epoch(self, feed: HeldFeed, epoch: int) -> tuple[float, float]:
         """Returns the mean loss and the training accuracy."""
         self.network.train()
         plan = feed.shuffled(self.recipe.batch_size, self.seed, epoch)
@@ -125,7 +128,7 @@ class Trainer:
         return loss, accuracy
 
     @torch.no_grad()
-    def score(self, feed: Feed) -> EpochMetrics:
+    def score(self, feed: HeldFeed) -> EpochMetrics:
         """The uncalibrated metrics, the mean L2 norm of the logits, and the reliability bins."""
         self.network.eval()
         parts, norms = [], []

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, Conversion, Part, Unconvertible
@@ -88,7 +89,8 @@ def xgboost(add: Conversion, model: Any, parts: list[Part], sample: Any) -> str:
         if not hasattr(booster, "get_categories"):
             raise Unconvertible("XGBoost before 3.1 does not record its categories")
         known = model.get_booster().get_categories(export_to_arrow=True).to_arrow()
-        parts = _coded(add, parts, {at: each.to_pylist() for at, (_, each) in enumerate(known) if each is not None})
+        stored_names = {at: each for at, (_, each) in enumerate(known) if each is not None}
+        parts = _coded(add, parts, {at: _mended(each, sample.iloc[:, at]) for at, each in stored_names.items()})
     whole = add.matrix(parts, SINGLE)
     absent = 0.0 if sparse.issparse(sample) else float(model.missing)  # in a sparse matrix, a 0 is a missing value
     if not np.isnan(absent):
@@ -102,6 +104,16 @@ def xgboost(add: Conversion, model: Any, parts: list[Part], sample: Any) -> str:
             node = tree.left[node] if tree.missing_left[node] else tree.right[node]
         start[tree.first_target] -= tree.values[node, 0]
     return add("Add", summed(add, trees, whole, len(start), "BRANCH_LT"), start)
+
+
+def _mended(stored: pa.Array, column: Any) -> list[Any]:
+    """XGBoost 3.2 measures its categories in letters and cuts them in bytes, which garbles those that are not ASCII."""
+    own = list(column.cat.categories)
+    if not pa.types.is_string(stored.type) or all(str(each).isascii() for each in own):
+        return stored.to_pylist()
+    if list(map(len, own)) != [len(each) for each in stored.view(pa.binary()).to_pylist()]:
+        raise Unconvertible(f'"{column.name}" has other categories than in training, and not all of them are ASCII')
+    return own
 
 
 def _xgboost_tree(stored: dict[str, Any], target: int) -> Tree:

@@ -1,4 +1,4 @@
-"""Imputers and encoders of categories. An encoder is asked what it makes of each category, so every option carries over."""
+"""Imputers and encoders. An encoder is asked what it makes of each category, so that every option carries over."""
 
 import warnings
 from dataclasses import replace

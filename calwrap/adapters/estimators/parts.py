@@ -85,7 +85,7 @@ class Conversion(Builder):
         )
 
     def position(self, part: Part, categories: Sequence[Any]) -> str:
-        """Of a column's value among the categories, as int64 [N, 1]. Any other value has the position after the last."""
+        """Of a column's value among the categories, as int64 [N, 1]. Any other value comes after the last."""
         if part.dtype == TEXT:
             keys = list(map(as_key, categories))
             found = self.looked_up(part.tensor, {key: at for at, key in reversed(list(enumerate(keys)))}, len(keys))

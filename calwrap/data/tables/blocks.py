@@ -9,9 +9,30 @@ import numpy as np
 import pyarrow as pa
 
 from calwrap.data.tables.header import Header
-from calwrap.schema.errors import CalwrapError
+from calwrap.schema.errors import CalwrapError, NoRowsError
 
 BLOCK_ROWS, SAMPLE_ROWS = 2**14, 1000
+
+
+class Faults:
+    """What becomes of a row that cannot be read: it stops the reading, or it is set aside with its first error."""
+
+    def __init__(self, set_aside: bool = False) -> None:
+        self._set_aside = set_aside
+        self._errors: dict[int, str] = {}
+
+    def add(self, number: int, message: str) -> None:
+        if not self._set_aside:
+            raise CalwrapError(message)
+        self._errors.setdefault(number, message)
+
+    def taken(self, numbers: np.ndarray) -> dict[int, str]:
+        """The errors of these rows, by their place among them."""
+        places = np.flatnonzero(np.isin(numbers, list(self._errors))).tolist() if self._errors else []
+        return {place: self._errors.pop(numbers[place]) for place in places}
+
+
+STRICT = Faults()
 
 
 @dataclass(frozen=True)
@@ -30,6 +51,7 @@ class Block:
     numbers: np.ndarray  # of each row, as `unit` counts them
     unit: str = "row"
     notation: Notation = Notation()
+    faults: Faults = STRICT
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -37,8 +59,10 @@ class Block:
     def place(self, row: int) -> str:
         return f"{self.title}, {self.unit} {self.numbers[row]}"
 
-    def fault(self, row: int, column: int, text: str, problem: str) -> CalwrapError:
-        return CalwrapError(f'{self.place(row)}: "{text[:40]}" under "{self.headings[column][:40]}" {problem}.')
+    def refuse(self, row: int, column: int, text: str, problem: str) -> None:
+        """Where this returns, the row is set aside, and any value may stand for the cell."""
+        message = f'{self.place(row)}: "{text[:40]}" under "{self.headings[column][:40]}" {problem}.'
+        self.faults.add(int(self.numbers[row]), message)
 
     def rows(self, start: int, stop: int) -> "Block":
         return replace(self, columns=[each[start:stop] for each in self.columns], numbers=self.numbers[start:stop])
@@ -54,6 +78,7 @@ class Tabular(ABC):
     header: Header
     separator: str | None = None  # between the cells of a CSV
     folder: Path = Path()  # where the paths in its cells start
+    faults = STRICT
 
     @property
     def title(self) -> str:
@@ -70,9 +95,9 @@ class Tabular(ABC):
         count = 0
         for block in filter(len, self._blocks(list(distinct), needed, rows)):
             count += len(block)
-            yield block.only(order)
+            yield replace(block.only(order), faults=self.faults)
         if not count:
-            raise CalwrapError(f"{self.title} has {'a header and ' if len(self.header) else ''}no rows.")
+            raise NoRowsError(f"{self.title} has {'a header and ' if len(self.header) else ''}no rows.")
 
     def sample(self, positions: Sequence[int]) -> Block:
         """The first rows, which show what a column holds."""

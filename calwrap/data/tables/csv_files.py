@@ -119,16 +119,17 @@ class CsvFile(Tabular):
                 left_out.add([number])
                 continue
             if any(cell.strip() for cell in cells[width:]) or len(cells) < needed:
-                raise self._ragged(number, len(cells))
+                self.faults.add(number, self._ragged(number, len(cells)))
+                cells = cells[:1]  # any other may stand under the wrong heading
             rows.append([cells[at] if at < len(cells) else "" for at in positions])
             numbers.append(number)
         columns = [pa.array([row[at] for row in rows], pa.string()) for at in range(len(positions))]
         return Block(self.title, self.headings(positions), columns, np.array(numbers, int), "line")
 
-    def _ragged(self, line: int, cells: int) -> CalwrapError:
+    def _ragged(self, line: int, cells: int) -> str:
         width = len(self.header)
         advice = f'Put quotes around a value that holds a "{self.separator}"' if cells > width else "Mend the row"
-        return CalwrapError(f"{self.title}, line {line}: there are {cells} cells under a header of {width}. {advice}.")
+        return f"{self.title}, line {line}: there are {cells} cells under a header of {width}. {advice}."
 
 
 class _LeftOut:

@@ -1,6 +1,7 @@
 """Tables in memory: DataFrames of pandas or Polars, Arrow's tables, dicts of columns and lists of dicts."""
 
 import itertools
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from calwrap.data.tables.header import Header, check_width
 from calwrap.schema.errors import CalwrapError
 
 TITLE = "The data"
+NO_OBJECT = "{}, row {}: a row must be an object that maps column names to values."
 
 
 def is_frame(value: Any) -> bool:
@@ -44,20 +46,35 @@ def column_of(values: Any) -> pa.Array:
     """Values of mixed types become text."""
     if hasattr(values, "detach") or getattr(values, "ndim", 1) == 2:
         values = np.ravel(values)
+    if _holds_documents(values):
+        return _as_texts(values)
     try:
         found = values.to_arrow() if hasattr(values, "to_arrow") else values
         column = found if isinstance(found, pa.Array | pa.ChunkedArray) else pa.array(found, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        column = pa.array(map(_as_bytes, values), pa.binary()).cast(pa.string())
+        column = _as_texts(values)
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _holds_documents(values: Any) -> bool:
+    """Dicts stay JSON, unless they hold an image: in an Arrow struct, each row would have the keys of all."""
+    is_python = isinstance(values, list) or str(getattr(values, "dtype", "")) == "object"
+    first = next((each for each in values if each is not None), None) if is_python else None
+    return isinstance(first, list) or (isinstance(first, dict) and "bytes" not in first)
+
+
+def _as_texts(values: Any) -> pa.Array:
+    return pa.array(map(_as_bytes, values), pa.binary()).cast(pa.string())
 
 
 def _as_bytes(value: object) -> bytes | None:
     """The text that the value would have in a column of its own type."""
     if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT")):
         return None
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, list | dict | np.ndarray):
+        value = json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else str(each))
+    elif isinstance(value, bool | np.bool_):
         value = str(value).lower()
     elif isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**53:
         value = int(value)
@@ -71,6 +88,7 @@ class Frame(Tabular):
         self.header = Header(title, ["" if unnamed else str(name) for name in names])
         self._column = column
         self._rows = rows
+        self._strays: list[int] = []  # records that are no mappings
 
     @classmethod
     def of(cls, frame: Any, title: str = TITLE) -> "Frame":
@@ -88,13 +106,19 @@ class Frame(Tabular):
     @classmethod
     def of_records(cls, records: Sequence[Any], title: str = TITLE) -> "Frame":
         """A key that a row lacks is a missing value."""
-        if strays := [at for at, each in enumerate(records) if not isinstance(each, Mapping)]:
-            raise CalwrapError(f"{title}, row {strays[0]}: a row must be an object that maps column names to values.")
+        strays = [at for at, each in enumerate(records) if not isinstance(each, Mapping)]
+        if len(strays) == len(records):
+            raise CalwrapError(NO_OBJECT.format(title, 0))
+        records = [each if isinstance(each, Mapping) else {} for each in records]
         keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
         check_keys(title, len(keys), len(records), sum(map(len, records)))
-        return cls(title, keys, lambda at: [each.get(keys[at]) for each in records], len(records))
+        frame = cls(title, keys, lambda at: [each.get(keys[at]) for each in records], len(records))
+        frame._strays = strays
+        return frame
 
     def _blocks(self, positions: Sequence[int], needed: int, rows: int) -> Iterator[Block]:
+        for row in self._strays:
+            self.faults.add(row, NO_OBJECT.format(self.title, row))
         columns = [column_of(self._column(at)) for at in positions]
         whole = Block(self.title, self.headings(positions), columns, np.arange(self._rows))
         return (whole.rows(start, start + rows) for start in range(0, self._rows, rows))

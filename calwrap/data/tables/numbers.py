@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -77,19 +78,23 @@ def as_whole(block: Block, at: int, numbers: np.ndarray, dtype: np.dtype, missin
     with np.errstate(invalid="ignore"):
         whole = small.astype(dtype)
     problem = f"cannot be given to the model, which takes {dtype} there"
-    if (odd := whole != small).any():
-        raise block.fault(int(odd.argmax()), at, as_text(block.columns[at])[odd.argmax()].as_py(), problem)
-    if large.any():
-        rows = np.flatnonzero(large)
-        for row, cell in zip(rows.tolist(), as_text(block.columns[at].take(rows)).to_pylist(), strict=True):
-            if pa.types.is_floating(block.columns[at].type):
-                raise block.fault(row, at, cell, "has lost digits as a float. Keep the column as integers or text")
-            try:
-                whole[row] = int(without_zeros(cell.strip()))
-            except (ValueError, OverflowError):
-                raise block.fault(row, at, cell, problem) from None
+    column = block.columns[at]
+    for row, cell in _cells(column, whole != small):
+        block.refuse(row, at, cell, problem)
+    for row, cell in _cells(column, large):
+        if pa.types.is_floating(column.type):
+            block.refuse(row, at, cell, "has lost digits as a float. Keep the column as integers or text")
+        try:
+            whole[row] = int(without_zeros(cell.strip()))
+        except (ValueError, OverflowError):
+            block.refuse(row, at, cell, problem)
     whole[absent] = missing or 0
     return whole
+
+
+def _cells(column: pa.Array, wanted: np.ndarray) -> Iterable[tuple[int, str]]:
+    rows = np.flatnonzero(wanted)
+    return zip(rows.tolist(), as_text(column.take(rows)).to_pylist(), strict=True) if len(rows) else ()
 
 
 def _plainly(column: pa.Array, mark: str | None) -> np.ndarray | None:
@@ -111,13 +116,16 @@ def _plainly(column: pa.Array, mark: str | None) -> np.ndarray | None:
 def _cell_by_cell(block: Block, at: int) -> np.ndarray:
     distinct = as_text(block.columns[at]).dictionary_encode()
     which = distinct.indices.to_numpy()
-    values = []
+    values = np.zeros(len(distinct.dictionary))
+    problems = {}
     for code, cell in enumerate(distinct.dictionary.to_pylist()):
         try:
-            values.append(_number(cell, block.notation))
+            values[code] = _number(cell, block.notation)
         except ValueError as error:
-            raise block.fault(int((which == code).argmax()), at, cell.strip(), str(error)) from None
-    return np.array(values)[which]
+            problems[code] = str(error)
+    for row, cell in _cells(block.columns[at], np.isin(which, list(problems))):
+        block.refuse(row, at, cell.strip(), problems[which[row]])
+    return values[which]
 
 
 def _digits(cell: str) -> str:

@@ -82,20 +82,18 @@ def calibration_data(
     return CalibrationData(dataset.name, split, rows, training, trained_on, reading, dataset.left_out)
 
 
+def roles_of(options: CalibrationOptions, text: Names = None) -> Roles:
+    groups = column_names([options.by or ""])
+    return Roles(column_names(options.label), options.id, groups, text=column_names(text), settling=True)
+
+
 def labelled_rows(data: object, modality: Modality, options: CalibrationOptions, text: Names = None) -> Dataset:
     """Read the rows that a file is made from, which settles how it reads all others."""
     if data is None:
         raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
     if text and modality.form()["takes"] != "text" and not modality.tokenizer:
         raise CalwrapError(f"--text is for a text model, and this one takes {modality.description()}.")
-    roles = Roles(
-        column_names(options.label),
-        options.id,
-        column_names([options.by or ""]),
-        text=column_names(text),
-        settling=True,
-    )
-    dataset = read(data, roles, modality, options.download)
+    dataset = read(data, roles_of(options, text), modality, options.download)
     if options.id is None and modality.reading.id_column and dataset.any_rows().ids is None:
         found = f'The file was made with the id column "{modality.reading.id_column}", and {dataset.title} has none'
         if options.promises:

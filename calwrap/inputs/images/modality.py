@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from calwrap.data.images import SUFFIXES, ImageLike, decode, fit, normalised, to_pillow
+from calwrap.data.images import SUFFIXES, ImageLike, NamedImage, decode, fit, normalised, to_pillow
 from calwrap.data.readers.folders import SPLIT_NAMES
 from calwrap.data.readers.objects import as_array
 from calwrap.data.roles import Roles
@@ -17,14 +17,15 @@ from calwrap.data.sources import FileSource, Source
 from calwrap.data.table_reader import Candidates, Choice, TableReader
 from calwrap.data.tables.cells import as_names
 from calwrap.data.tables.csv_header import Hints
+from calwrap.data.tables.formats import open_table
 from calwrap.data.tables.header import word_of
+from calwrap.inputs.images.columns import PATH_WORDS, images_in_table
 from calwrap.inputs.images.views import Views
 from calwrap.inputs.modality import IMAGE_TYPES, PROBE_ROWS, Feeds, Form, Modality, is_arrays
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.system.prefetch import prefetched
 
-PATH_WORDS = ("path", "filepath", "filename", "file", "image", "imagepath")
 BATCH_PIXELS = 2**19  # a backbone's batch holds about this many, which keeps feature maps near the CPU's cache
 THREADED_SIDE, DECODED_AHEAD = 96, 8  # a smaller model's images decode sooner than a thread could take them
 HELD_BYTES = 2**25  # of decoded images, before they are run whatever their number
@@ -42,10 +43,10 @@ class Images(Modality):
 
     def header_hints(self, roles: Roles) -> Hints:
         def implied(cells: list[str]) -> list[str] | None:
-            is_row = len(cells) == 2 and all(cells) and _is_image(cells[0]) and not roles.label
+            is_row = len(cells) == 2 and all(cells) and is_image_name(cells[0]) and not roles.label
             return ["path", "label"] if is_row else None
 
-        return Hints([(*self.reading.columns, *PATH_WORDS), *roles.header_hints(self.reading)], _is_image, implied)
+        return Hints([(*self.reading.columns, *PATH_WORDS), *roles.header_hints(self.reading)], is_image_name, implied)
 
     def choose(self, candidates: Candidates) -> Choice:
         header = candidates.table.header
@@ -84,6 +85,13 @@ class Images(Modality):
         if "images" in columns:
             return (list(map(self.image_feeds, columns["images"][index])) for index in batches)
         return ([self.feeds(columns, index)] for index in batches)
+
+    def images_given(self, given: Any) -> list[NamedImage] | None:
+        if table := open_table(given, self.header_hints(Roles(labelled="none"))):
+            return images_in_table(table)
+        if is_arrays(given) or (hasattr(given, "dtype") and np.asarray(given[:0]).dtype.kind == "f"):
+            return None
+        return [(os.fspath(each) if isinstance(each, str | os.PathLike) else None, each) for each in _listed(given)]
 
     def _decoded(self, images: list[ImageLike], rows: int) -> Iterator[list[Feeds]]:
         if not images:
@@ -155,7 +163,7 @@ class Tensors(Images):
         return super().feeds_given({self.ports[0].name: given} if is_ready else given, rows)
 
 
-def _is_image(cell: str) -> bool:
+def is_image_name(cell: str) -> bool:
     return PureWindowsPath(cell).suffix.lower() in SUFFIXES
 
 

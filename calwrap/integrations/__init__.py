@@ -1,0 +1,1 @@
+"""Run a file inside other systems. Each is a thin layer over `Predictor`."""

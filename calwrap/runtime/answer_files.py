@@ -1,0 +1,49 @@
+"""Write answers a block at a time. Each writer passes its blocks on, and its file appears after the last."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from calwrap.runtime.answer_tables import Answers
+from calwrap.system.outputs import ANSWERS, OutputKind, replacing
+
+PARQUET_METADATA = {"calwrap.format": "1"}
+
+
+def _headings(path: Path) -> bytes:
+    """Of a Parquet file, as those of a CSV."""
+    try:
+        names = pyarrow.parquet.read_schema(path).names
+    except pa.ArrowException:
+        return b"\n"
+    return ",".join('"' + name.replace('"', '""') + '"' for name in names).encode() + b"\n"
+
+
+PARQUET_ANSWERS = OutputKind("a Parquet file of answers", ANSWERS.signature, _headings)
+
+
+def written_as_csv(blocks: Iterable[Answers], target: Path, table: Callable[[Answers], pa.Table]) -> Iterator[Answers]:
+    with replacing(target) as scratch, scratch.open("wb") as file:
+        for block in blocks:
+            pyarrow.csv.write_csv(table(block), file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
+            yield block
+
+
+def written_as_parquet(
+    blocks: Iterable[Answers], target: Path, table: Callable[[Answers], pa.Table], schema: pa.Schema
+) -> Iterator[Answers]:
+    with (
+        replacing(target) as scratch,
+        pyarrow.parquet.ParquetWriter(scratch, schema.with_metadata(PARQUET_METADATA)) as file,
+    ):
+        for block in blocks:
+            file.write_table(table(block))
+            yield block
+
+
+def write_parquet(table: pa.Table, target: Path) -> None:
+    with replacing(target) as scratch:
+        pyarrow.parquet.write_table(table.replace_schema_metadata(PARQUET_METADATA), scratch)

@@ -1,0 +1,5 @@
+"""`calwrap.spark.predict`: answer the rows of a Spark DataFrame."""
+
+from calwrap.integrations.spark import predict
+
+__all__ = ["predict"]
