@@ -30,7 +30,7 @@ def tokens_in(cell: Any) -> Tokens:
 
 def _parsed(text: str) -> Any:
     """JSON, or what pandas writes of a list in a CSV."""
-    if text.lstrip("[{ ").startswith("'"):
+    if text.lstrip("[{( ").startswith("'"):
         return ast.literal_eval(text.strip())
     return json.loads(text) if text.strip() else None
 

@@ -24,8 +24,8 @@ def log_model(model: PathLike, name: str = "model", **keywords: Any) -> Any:
     """Log a calibrated file to the active MLflow run, and return MLflow's `ModelInfo`.
 
     `mlflow.pyfunc.load_model(info.model_uri).predict(frame)` then gives `Predictor.answers` as a pandas DataFrame.
-    The manifest's figures become metrics, and its promises parameters. Other keywords, such as
-    `registered_model_name`, go to `mlflow.pyfunc.log_model`.
+    The manifest's figures become metrics, and its promises the model's parameters and the run's tags.
+    Other keywords, such as `registered_model_name`, go to `mlflow.pyfunc.log_model`.
     """
     try:
         import mlflow.pyfunc
@@ -46,6 +46,8 @@ def log_model(model: PathLike, name: str = "model", **keywords: Any) -> Any:
     client = mlflow.MlflowClient()
     for key, value in _figures(manifest["calibration"]):
         client.log_metric(info.run_id, key, value, model_id=info.model_id)
+    for key, text in _promises(manifest):  # a run's parameters could not take a second model's values
+        client.set_tag(info.run_id, f"calwrap.{name}.{key}", text)
     client.log_dict(info.run_id, dict(manifest), f"{name}/{NEXT_TO_THE_FILE}")
     return info
 

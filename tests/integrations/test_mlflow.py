@@ -35,7 +35,8 @@ def test_a_table_model_is_logged_with_its_figures_and_answers_a_frame(mlflow, lo
         info = calwrap.mlflow.log_model("m.onnx", name="loans")
     logged = mlflow.get_run(run.info.run_id).data
     assert logged.metrics["calibrated_ece"] == made["model"]["calibration"]["calibrated"]["ece"]
-    assert logged.params["max_error"] == "0.15"
+    assert logged.tags["calwrap.loans.max_error"] == "0.15"
+    assert mlflow.get_logged_model(info.model_id).params["max_error"] == "0.15"
 
     rows = loans(30, 4).astype({"region": "category"}).set_axis(range(100, 130))
     expected = calwrap.Predictor("m.onnx").answers(rows).to_pandas().set_axis(rows.index)

@@ -122,7 +122,7 @@ def test_a_predictor_from_bytes_or_a_pickle_needs_no_file(model):
     copy.write_bytes(model.read_bytes())
     predictor, rows = calwrap.Predictor(copy, batch_size=7), loans(20, 2)
     copy.unlink()
-    for other in pickle.loads(pickle.dumps(predictor)), calwrap.Predictor(model.read_bytes()):
+    for other in pickle.loads(pickle.dumps(predictor)), calwrap.Predictor(model.read_bytes(), batch_size=7):
         assert other.answers(rows).equals(predictor.answers(rows))
     with pytest.raises(calwrap.CalwrapError, match="The model is not an ONNX model"):
         calwrap.Predictor(b"junk")

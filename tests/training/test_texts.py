@@ -52,8 +52,8 @@ def test_from_a_csv_to_a_certified_file(cli):
     expected = reference_logits(Checkpoint.load(Path("model.pt")), new["Body"])
     np.testing.assert_allclose(predictor.predict(new)["logits"], expected, atol=1e-3)
     assert np.mean(predictor.answers(new)["class"].to_numpy().astype(int) == new["queue"]) > 0.8
-    (tested,) = calwrap.evaluate("model.onnx", data="tickets.csv")["sets"]
-    assert (tested["split"], tested["n"]) == ("test", 300)
+    tested = calwrap.evaluate("model.onnx", data="tickets.csv")
+    assert (tested["data"]["split"], tested["sets"]["T0"]["n"]) == ("test", 300)
 
     weights = Path("encoder/model.safetensors")
     content = bytearray(weights.read_bytes())
