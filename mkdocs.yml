@@ -19,15 +19,20 @@ nav:
   - Tasks:
       - install.md
       - train.md
+      - train-text.md
+      - scores.md
       - wrap.md
       - tables.md
       - text.md
+      - logprobs.md
       - abstention.md
       - decisions.md
       - shift.md
       - report.md
       - quantize.md
       - deploy.md
+      - spark.md
+      - mlflow.md
       - monitor.md
       - release.md
       - plugins.md

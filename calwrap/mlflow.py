@@ -1,4 +1,4 @@
-"""`calwrap.mlflow.log_model`: log a file that `mlflow.pyfunc` loads."""
+"""Log a file that `mlflow.pyfunc` loads."""
 
 from calwrap.integrations.mlflow import _load_pyfunc, log_model
 

@@ -1,4 +1,4 @@
-"""`calwrap.spark.predict`: answer the rows of a Spark DataFrame."""
+"""Answer the rows of a Spark DataFrame."""
 
 from calwrap.integrations.spark import predict
 

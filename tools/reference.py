@@ -56,10 +56,10 @@ def api_page() -> Iterator[str]:
     )
     for name in CALLS:
         yield from _described(f"## calwrap.{name}", name, getattr(calwrap, name))
-    for module in calwrap.metrics, calwrap.plugin:
+    for module in calwrap.spark, calwrap.mlflow, calwrap.metrics, calwrap.plugin:
         yield f"## {module.__name__}"
         yield inspect.getdoc(module) or ""
-        for name in module.__all__:
+        for name in (each for each in module.__all__ if not each.startswith("_")):
             if inspect.isfunction(member := getattr(module, name)) or inspect.isclass(member):
                 yield from _described(f"### {name}", name, member)
 

@@ -1,0 +1,47 @@
+"""python -m benchmarks.logprobs FOLDER: calibrate flan-t5-small's five likeliest first tokens on the tweets."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import torch
+import transformers
+
+import calwrap
+from benchmarks.table_models import data_file
+
+MODEL = "google/flan-t5-small"
+PROMPT = "Is this tweet positive or negative?\n\n{}"
+ROWS, BATCH = 3000, 32
+
+
+@torch.inference_mode()
+def top_logprobs(texts: list[str]) -> Iterator[list[dict[str, object]]]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL)
+    for start in range(0, len(texts), BATCH):
+        prompts = tokenizer(list(map(PROMPT.format, texts[start : start + BATCH])), padding=True, return_tensors="pt")
+        first = torch.full((len(prompts.input_ids), 1), model.config.decoder_start_token_id)
+        top = model(**prompts, decoder_input_ids=first).logits[:, 0].log_softmax(1).topk(5)
+        for values, tokens in zip(top.values.tolist(), top.indices.tolist(), strict=True):
+            pairs = zip(tokenizer.convert_ids_to_tokens(tokens), values, strict=True)
+            yield [{"token": token.replace("▁", " "), "logprob": value} for token, value in pairs]
+
+
+def main(folder: Path) -> None:
+    val, test = folder / "tweets-val.jsonl", folder / "tweets-test.jsonl"
+    if not test.exists():
+        rows = pd.read_csv(data_file("sentiment", "tweets.csv")).sample(frac=1, random_state=0)[:ROWS]
+        rows = rows.assign(top_logprobs=list(top_logprobs(rows["text"].tolist()))).reset_index(names="id")
+        lines = list(map(json.dumps, rows.to_dict("records")))
+        val.write_text("\n".join(lines[: len(lines) // 2]))
+        test.write_text("\n".join(lines[len(lines) // 2 :]))
+    figures = calwrap.evaluate(calwrap.wrap(data=val, classes="NEGATIVE,POSITIVE")["path"], data=test)["sets"]["T0"]
+    for key in "ece", "accuracy":
+        print(f"{key} on {figures['n']:,} new tweets: {figures['raw'][key]:.3f} to {figures['calibrated'][key]:.3f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,50 @@
+"""python -m benchmarks.text_training FOLDER: CLINC150 from its CSV, against sentence-transformers and scikit-learn."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import calwrap
+from benchmarks.table_models import data_file
+from benchmarks.timing import Row, seconds, time_ratios
+
+TRAIN, TEST = (data_file("clinc150", f"{name}.csv") for name in ("train", "test"))
+PEER = """
+import sys, pandas
+from sentence_transformers import SentenceTransformer
+from sklearn.linear_model import LogisticRegression
+encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+rows = pandas.read_csv(sys.argv[1])
+embeddings = encoder.encode(rows["text"].tolist())
+model = LogisticRegression(max_iter=1000).fit(embeddings, rows["label"])
+for test in map(pandas.read_csv, sys.argv[2:]):
+    new = encoder.encode(test["text"].tolist())
+    for each in model, LogisticRegression(C=10, max_iter=1000).fit(embeddings, rows["label"]):
+        print(f"The peer, with C = {each.C}: accuracy {each.score(new, test['label']):.4f}", flush=True)
+"""
+
+
+def main(folder: Path) -> None:
+    checkpoint, cache = folder / "intents.pt", folder / "cache"
+    os.environ["CALWRAP_CACHE"] = str(cache)
+
+    def run(*arguments: object) -> None:
+        subprocess.run([sys.executable, *map(str, arguments)], check=True, stderr=subprocess.DEVNULL)
+
+    def train() -> None:
+        shutil.rmtree(cache, ignore_errors=True)
+        run("-m", "calwrap", "train", "--data", TRAIN, "--out", checkpoint, "--device", "cpu")
+
+    run("-c", PEER, TRAIN, TEST)  # which also fetches the encoder
+    ratios = time_ratios(lambda: run("-c", PEER, TRAIN), train, 2)
+    print(Row("`train` on CLINC150", "sentence-transformers and logistic regression", ratios, speed_up=True))
+    exporting = seconds(lambda: run("-m", "calwrap", "export", checkpoint, "--device", "cpu"))
+    print(Row("`export`", "that peer", [exporting / seconds(lambda: run("-c", PEER, TRAIN))]))
+    figures = calwrap.evaluate(checkpoint.with_suffix(".onnx"), data=TEST)["sets"]["T0"]["calibrated"]
+    print(f"calwrap: accuracy {figures['accuracy']:.4f}, ECE {figures['ece']:.4f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
