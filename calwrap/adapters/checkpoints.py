@@ -57,7 +57,7 @@ def from_text_checkpoint(checkpoint: Checkpoint, digest: str, data: CalibrationD
         graph = traced_once(digest, lambda: trace(network, inputs))
     rename(graph.graph, {graph.graph.output[0].name: names.LOGITS})
     modality = new_modality(data.reading, ports_of(graph.graph), encoder.modality.metadata, None, checkpoint.classes)
-    check_parity(expected, Backbone(graph, modality, device).run(feeds)[names.LOGITS])
+    check_parity(expected, Backbone(graph, modality, device).run(dict(feeds))[names.LOGITS])
     return UncalibratedModel(graph, modality, _source(checkpoint, digest), checkpoint.history)
 
 

@@ -4,8 +4,6 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from calwrap.data.reading import read
 from calwrap.data.roles import Roles
 from calwrap.data.rows import Dataset
@@ -52,7 +50,7 @@ def holds_texts(data: Any) -> bool:
         assert table
         if (at := table.header.first_of(PATH_WORDS)) is not None:
             names = as_text(table.sample([at]).columns[0]).to_pylist()
-            return table.header.first_of(TEXT_WORDS) is not None and np.mean(list(map(is_image_name, names))) < 0.5
+            return table.header.first_of(TEXT_WORDS) is not None and 2 * sum(map(is_image_name, names)) < len(names)
     return True
 
 

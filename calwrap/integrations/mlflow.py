@@ -95,7 +95,7 @@ def _signature(predictor: Predictor) -> Any:
         return ModelSignature(Schema([ColSpec(AnyType(), "image")]), outputs)
     if not reading["columns"]:
         return ModelSignature(outputs=outputs)
-    inputs = [ColSpec(AnyType(), name) for name in reading["columns"]]
+    inputs: list[Any] = [ColSpec(AnyType(), name) for name in reading["columns"]]
     if (id_column := reading["id_column"] or "id") not in reading["columns"]:
         inputs.append(ColSpec(AnyType(), id_column, required=False))
     return ModelSignature(Schema(inputs), outputs)

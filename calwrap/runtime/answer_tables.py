@@ -66,7 +66,9 @@ class _Cells:
             starts = np.r_[0, flags.sum(1).cumsum()].astype(np.int32)
             return pa.ListArray.from_arrays(starts, self.named(names, flags.nonzero()[1]))
         distinct, which = np.unique(flags, axis=0, return_inverse=True)
-        return self.named(["; ".join(names[k] for k in np.flatnonzero(row)) for row in distinct], which.ravel())
+        return self.named(
+            ["; ".join(names[k] for k in np.flatnonzero(row).tolist()) for row in distinct], which.ravel()
+        )
 
 
 def _columns(outputs: Arrays, model: LoadedModel, probabilities: bool, cells: _Cells) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from calwrap import __version__
 from calwrap.runtime.answer_tables import Answers
 from calwrap.runtime.predictions import records
 from calwrap.schema.errors import CalwrapError, listing
-from calwrap.schema.results import manifest_json
+from calwrap.schema.results import Prediction, manifest_json
 from calwrap.serving import protocol
 from calwrap.serving.admission import Admission
 from calwrap.serving.gauges import exposition
@@ -118,7 +118,7 @@ class Service:
         feeds = [rows.readable() for _, rows in asked.parts]
         readable = list(filter(None, feeds))
         outputs = iter(await served.batcher.answer(readable) if readable else ())
-        predictions = []
+        predictions: list[Prediction] = []
         for part, each in zip(asked.parts, feeds, strict=True):
             block = Answers(*part, next(outputs) if each else served.model.no_outputs())
             predictions += block.records(served.model, probabilities=False)
