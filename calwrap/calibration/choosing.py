@@ -12,6 +12,7 @@ from calwrap.plugin.steps import LOG_FLOOR, Step, Temperature, fault, log_softma
 from calwrap.schema.errors import CalwrapError, cause
 
 TOLERATED_LOSS = 0.002  # of accuracy, and never more than one standard error
+PLAIN_GAIN, PLAIN_LOSS = 2.5, 2.0  # standard errors: so plain a gain in log-loss yields only to so plain a loss
 OVER_SIMPLER = 0.5  # standard errors that a calibrator must gain on a simpler one
 
 
@@ -45,14 +46,16 @@ class FoldedRows:
             losses[held] = -log_p[np.arange(len(log_p)), self.labels[held]].clip(LOG_FLOOR)
         return losses
 
-    def lose_accuracy(self, maps: Sequence[ScoreMap]) -> bool:
+    def lose_accuracy(self, maps: Sequence[ScoreMap], plainly_better: bool) -> bool:
         """Whether the likeliest class is right less often than the source's own label, on rows that were held out."""
         right = np.empty(len(self.labels), bool)
         for fold in np.unique(self.folds):
             held = self.folds == fold
             right[held] = maps[fold].apply(self.gaps[held]).argmax(1) == self.labels[held]
         changes = right.astype(int) - (self.gaps.argmax(1) == self.labels)
-        return bool(changes.sum() < -min(math.sqrt(changes @ changes), TOLERATED_LOSS * len(changes)))
+        error = math.sqrt(changes @ changes)
+        tolerated = PLAIN_LOSS * error if plainly_better else min(error, TOLERATED_LOSS * len(changes))
+        return bool(changes.sum() < -tolerated)
 
 
 def cross_fitted(rows: FoldedRows, candidates: Sequence[Calibrator | None]) -> list[ScoreMap]:
@@ -64,8 +67,9 @@ def cross_fitted(rows: FoldedRows, candidates: Sequence[Calibrator | None]) -> l
     if len(candidates) > 1:
         losses = [rows.losses(each) for each in maps]
         if None in candidates:
+            plain = losses[candidates.index(None)]
             losses = [
-                np.full(len(own), 1e9) if rows.lose_accuracy(each) else own
+                np.full(len(own), 1e9) if rows.lose_accuracy(each, _clearly_lower(own, plain, PLAIN_GAIN)) else own
                 for each, own in zip(maps, losses, strict=True)
             ]
         best = min(losses, key=np.mean)

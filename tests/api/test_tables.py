@@ -132,11 +132,14 @@ def test_predict_streams_blocks_and_keeps_ids(cli, model, monkeypatch):
         ("age,Age,income,debt ratio,region\n", "no rows"),
     ],
 )
-def test_a_doubtful_table_writes_nothing(cli, model, text, message):
+def test_a_doubtful_row_gets_no_answer(cli, model, text, message):
     cli("predict", model, saved(ROWS.to_csv()), "--csv", "out.csv")
     earlier = Path("out.csv").read_text()
     assert "scores" not in cli("predict", model, saved(text), "--csv", "out.csv", fails=message).stderr
-    assert Path("out.csv").read_text() == earlier
+    if len(text.split("\n")) > 2:  # its first row is sound
+        assert pd.read_csv("out.csv")["class"].isna().tolist() == [False, True]
+    else:
+        assert Path("out.csv").read_text() == earlier
 
 
 def test_categories_spelled_otherwise_stop_the_file(cli, loan_files):

@@ -162,7 +162,8 @@ def test_no_row_changes_the_value_of_another(separator, cells):
             (block,) = feed_blocks(POINTED, POINTED.table_of(path, Roles()))
         except CalwrapError:
             return [None] * len(some)
-        return block.feeds["amount"].ravel().tolist()
+        values = block.feeds["amount"].ravel().tolist()
+        return [None if row in block.errors else value for row, value in enumerate(values)]
 
     for cell, together in zip(cells, amounts(cells), strict=True):
         (alone,) = amounts([cell])

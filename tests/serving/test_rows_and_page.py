@@ -68,7 +68,7 @@ def test_rows_and_texts_get_the_predictors_answers(client, loan_files, review_mo
     [
         ("loans", {"json": {"texts": ["a"]}}, 400, "takes the columns age"),
         ("loans", {"json": {"rows": [{"age": 3}]}}, 400, '"income"'),
-        ("loans", {"json": {"rows": [ROW, 3]}}, 400, "row 1"),
+        ("loans", {"json": {"rows": [3]}}, 400, "row 0"),
         ("loans", {"json": {"rows": [ROW | {"age": [1]}]}}, 400, "not a number"),
         ("loans", {"json": {"rows": [ROW] * 21}}, 413, "limit"),
         ("loans", {"files": {"file": ("a.csv", ROWS.to_csv())}}, 413, "limit"),
