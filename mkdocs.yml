@@ -34,6 +34,7 @@ nav:
       - spark.md
       - mlflow.md
       - monitor.md
+      - renew.md
       - release.md
       - plugins.md
       - studies.md

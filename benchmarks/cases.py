@@ -122,7 +122,7 @@ if __name__ == "__main__":
         os.environ |= {"CALWRAP_CACHE": scratch, "CALWRAP_CACHE_GB": "0.001"}
         for name, chosen in SETTINGS.items():
             found = simulate(chosen, count, Path(scratch))
-            means = map(np.mean, (found.answered, found.wrap_covers, found.evaluate_covers))
+            means = [np.mean(each) for each in (found.answered, found.wrap_covers, found.evaluate_covers)]
             shares = len(found.broken) / count, sum(found.broken) / count, *means
             print(f"| {name} | {' | '.join(f'{each:.1%}' for each in shares)} |", flush=True)
         for named in True, False:

@@ -18,6 +18,7 @@ __all__ = [
     "metrics",
     "monitor",
     "plugin",
+    "review",
     "train",
     "wrap",
 ]
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from calwrap.api.evaluate import evaluate
     from calwrap.api.export import export
     from calwrap.api.monitor import monitor
+    from calwrap.api.review import review
     from calwrap.api.train import train
     from calwrap.api.wrap import wrap
     from calwrap.runtime.predictor import Predictor
@@ -43,6 +45,7 @@ _HOMES = {
     "monitor": "api.monitor",
     "evaluate": "api.evaluate",
     "export": "api.export",
+    "review": "api.review",
     "train": "api.train",
     "wrap": "api.wrap",
 }

@@ -18,16 +18,17 @@ from calwrap.studies import study
 STORED = Path(__file__).parent / "format_1"
 COMPUTE = "device batch-size seed"
 CALIBRATION = f"temperature correction shift coverage max-error delta novelty-rate set-coverage download {COMPUTE}"
-CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id quantize by"
+CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id quantize by labels learn"
 FLAGS = {
     "train": f"text label plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
     "export": f"classes tokenizer data input out json {CALIBRATION} text scores size resize interpolation mean std",
     "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}"
     " same tokenizer text",
-    "compare": f"data split shift ood label id download json {COMPUTE}",
-    "evaluate": f"require data split shift ood bins by label id report download json {COMPUTE}",
+    "compare": f"margin labels data split shift ood label id download json {COMPUTE}",
+    "evaluate": f"labels require data split shift ood bins by label id report download json {COMPUTE}",
     "predict": f"id probabilities parquet csv json {COMPUTE}",
-    "monitor": f"data window label report download json {COMPUTE} id",
+    "monitor": f"labels time fail-on data window label report download json {COMPUTE} id",
+    "review": f"data id budget csv json {COMPUTE}",
     "serve": f"workers log host port max-body-mb max-pixels max-batch max-queue {COMPUTE}",
     "study": f"out plugin epochs shard download json {COMPUTE}",
     "inspect": "triton json",
@@ -64,6 +65,7 @@ def test_public_names():
         "metrics",
         "monitor",
         "plugin",
+        "review",
         "train",
         "wrap",
     ]

@@ -14,7 +14,18 @@ from calwrap.cli.flags import InSections
 
 DOCS = Path(__file__).parents[1] / "docs"
 NOTICE = "<!-- Written from the code by `make docs`. Do not edit. -->"
-CALLS = ("train", "export", "wrap", "evaluate", "compare", "monitor", "Predictor", "CalwrapError", "CalwrapWarning")
+CALLS = (
+    "train",
+    "export",
+    "wrap",
+    "evaluate",
+    "compare",
+    "monitor",
+    "review",
+    "Predictor",
+    "CalwrapError",
+    "CalwrapWarning",
+)
 WIDTH = 100
 
 

@@ -6,11 +6,12 @@ from calwrap.adapters.image_options import ImageOptions
 from calwrap.data.classes import counted
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.rows import Dataset
-from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
+from calwrap.fitting.backbone.uncalibrated import Learned, UncalibratedModel
 from calwrap.fitting.record.baseline import Baseline, Calibration
 from calwrap.graph import endings, names
 from calwrap.graph.builder import ports_of
 from calwrap.graph.edits import prune, rename
+from calwrap.graph.layer import layer_of
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.inputs.kinds import new_modality
 from calwrap.inputs.modality import Modality
@@ -55,7 +56,11 @@ def from_calwrap_file(file: CalibratedFile, dataset: Dataset | None, modality: M
     tuned = manifest.tuned_threshold
     if tuned:
         tuned = tuned | {"class": modality.classes[manifest.classes.index(tuned["class"])]}
-    return UncalibratedModel(file.backbone, modality, manifest.source, file.history, quantization, manifest, tuned)
+    layer = layer_of(file.head)
+    learned = Learned(manifest.learning, layer, file.fitted_rows.taught) if manifest.learning and layer else None
+    return UncalibratedModel(
+        file.backbone, modality, manifest.source, file.history, quantization, manifest, tuned, file.head, learned
+    )
 
 
 def training_record(file: CalibratedFile) -> TrainingRecord:

@@ -25,4 +25,4 @@ def compare(options: CompareOptions) -> CompareResult:
     check_classes(before.classes, read_manifest(options.new).classes)
     if options.data is None:
         options = replace(options, data=before.data.name)
-    return compared(run_evaluation(options.old, options), run_evaluation(options.new, options))
+    return compared(run_evaluation(options.old, options), run_evaluation(options.new, options), options.margin)

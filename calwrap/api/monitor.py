@@ -4,28 +4,44 @@ from dataclasses import replace
 from pathlib import Path
 
 from calwrap.api.calls import report_file, taking
-from calwrap.data.roles import Roles, column_names
-from calwrap.evaluation.options import MonitorOptions
+from calwrap.calibration.sampling import no_sample
+from calwrap.data.times import duration_of
+from calwrap.evaluation.options import LEAST_WINDOW, MonitorOptions
 from calwrap.evaluation.watched_rows import history_of
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.monitoring.assessment import in_runs
 from calwrap.monitoring.expectation import Expectation
-from calwrap.monitoring.windows import bounds, window_of
-from calwrap.schema.errors import CalwrapError, check_count
-from calwrap.schema.monitor_results import Expected, MonitorResult
+from calwrap.monitoring.spans import Span, by_count, by_time
+from calwrap.monitoring.windows import History, window_of
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.monitor_results import Expected, MonitorResult, Window
 from calwrap.schema.results import manifest_json
 from calwrap.scoring.backbone import Backbone
-from calwrap.system.notices import note
+from calwrap.system.notices import note, warn
 from calwrap.system.outputs import write_atomically
 
-LEAST_WINDOW = 10
+
+def _spans(history: History, window: int | str) -> list[Span]:
+    if isinstance(window, int):
+        return by_count(len(history.answers), window, history.times)
+    if history.times is None:
+        raise CalwrapError("A window of time needs to know when each row came. Name that column with --time.")
+    return by_time(history.times, duration_of(window) or 0)
+
+
+def _fails(fail_on: str | None, windows: list[Window], overall: Window) -> bool:
+    if fail_on == "promise" and overall["guarantee_broken"] is None:
+        warn("No promise could be judged: the file has none, or these rows have no labels.")
+    broken = any(each["guarantee_broken"] for each in (*windows, overall))
+    return {"drift": any(each["drift"] for each in windows), "promise": broken}.get(fail_on or "", False)
 
 
 @taking(MonitorOptions)
 def monitor(options: MonitorOptions) -> MonitorResult:
     """Estimate accuracy and look for drift, window by window.
 
-    Labels are used where rows have them, and those must be a random sample.
+    Labels are used where rows have them, and those must be a random sample, or one that `review` picked.
+    `fail_on` raises nothing: look at `failed`.
 
     Returns:
         What `calwrap monitor --json` prints: the figures of each of the `windows`, and `overall`.
@@ -36,22 +52,25 @@ def monitor(options: MonitorOptions) -> MonitorResult:
         0.91
     """
     model = options.model
-    check_count("--window", options.window, LEAST_WINDOW)
     if options.data is None:
         raise CalwrapError("Pass --data: rows in the order of time, or the log that `calwrap serve --log` wrote.")
-    target = report_file(options.report, model, options.data)
+    target = report_file(options.report, model, options.data, options.labels)
     file = CalibratedFile.read(model)
     manifest = file.manifest
     expected = Expectation.of_file(file.metadata, manifest)
-    if not expected.class_mix:
-        note("This file records little of its calibration rows. Once it is wrapped again, more kinds of drift are seen")
     backbone = Backbone.of_file(file, options.device, options.batch_size)
-    history = history_of(file, backbone, options.data, Roles(column_names(options.label), options.id), options.download)
-    history = replace(history, cases=in_runs(history.answers, options.window, history.cases))
-    parts = [*bounds(len(history.answers), options.window), slice(0, len(history.answers))]
-    looks = len(parts) if len(parts) > 2 else 1
+    if not expected.class_mix or (backbone.modality.gate_categories and not expected.table):
+        note("This file records little of its calibration rows. Once it is wrapped again, more kinds of drift are seen")
+    history = history_of(file, backbone, expected, options)
+    spans = _spans(history, options.window)
+    if fault := next(filter(None, (history[span.rows].sample_fault() for span in spans)), None):
+        raise no_sample(fault)
+    size = options.window if isinstance(options.window, int) else max(LEAST_WINDOW, len(history.answers) // len(spans))
+    history = replace(history, cases=in_runs(history.answers, size, history.cases))
+    spans.append(Span.of_rows(0, len(history.answers), history.times))
+    looks = len(spans) if len(spans) > 2 else 1
     columns = backbone.modality.column_names
-    *windows, overall = (window_of(history, each, expected, manifest, columns, looks) for each in parts)
+    *windows, overall = (window_of(history, each, expected, manifest, columns, looks) for each in spans)
     mix = dict(zip(manifest.classes, expected.class_mix, strict=False))
     result = MonitorResult(
         format=1,
@@ -59,6 +78,7 @@ def monitor(options: MonitorOptions) -> MonitorResult:
         expected=Expected(mean_confidence=expected.mean_confidence, coverage=expected.coverage, class_mix=mix),
         windows=windows,
         overall=overall,
+        failed=_fails(options.fail_on, windows, overall),
     )
     if target:
         from calwrap.report.monitor_page import monitor_page

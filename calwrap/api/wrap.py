@@ -66,7 +66,7 @@ def wrap(options: WrapOptions) -> ExportResult:
     if model is None:
         origin = Path(options.data if isinstance(options.data, str | os.PathLike) else "scores")
     graph = read_model(path) if path else copy.deepcopy(model) if isinstance(model, onnx.ModelProto) else None
-    inputs = path, options.data, options.adapt, options.costs, options.prior_from
+    inputs = path, options.data, options.labels, options.adapt, options.costs, options.prior_from
     out = writable_file(options.out or origin.with_name(f"{origin.stem}.calibrated.onnx"), MODEL, *inputs)
     if graph is None:
         return _wrap_scores(options, out) if model is None else _wrap_estimator(options, out)
@@ -81,6 +81,8 @@ def _wrap_estimator(options: WrapOptions, out: Path) -> ExportResult:
             "wrap takes an ONNX model or its path, or a fitted scikit-learn classifier such as XGBClassifier, not "
             f"{type(options.model).__name__}. For a torch module, use calwrap.export."
         )
+    if options.labels is not None:
+        raise CalwrapError("An estimator needs its labels in --data. --labels is for a file that has been wrapped.")
     if {"tokenizer", "source_output", "scores"} & set(options.given()) or ImageOptions.among(options).given():
         raise CalwrapError("An estimator brings its own preprocessing and scores. Those options are for an ONNX model.")
     from calwrap.adapters.estimators.conversion import from_estimator

@@ -10,7 +10,7 @@ from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text
 from calwrap.inputs.summaries import input_summary
 from calwrap.schema.errors import listing
 from calwrap.schema.figures import Relabelling
-from calwrap.schema.manifest import CostTable, Quantization, Rehearsal
+from calwrap.schema.manifest import CostTable, Learning, Quantization, Rehearsal
 from calwrap.schema.results import ExportResult, ManifestJson, has_decision
 
 CORRECTIONS = {
@@ -32,6 +32,8 @@ def print_written(result: ExportResult, as_json: bool) -> None:
 def print_manifest(manifest: ManifestJson, warned: bool = False, left_out: Sequence[str] = ()) -> None:
     print_alerts(manifest["calibration"].get("alerts", []), warned)
     print_pairs(_settings(manifest, left_out))
+    if learning := manifest["learning"]:
+        click.echo("\n" + _learned(learning))
     figures = manifest["calibration"]
     click.echo(printable(f"\nOn {_calibration_rows(manifest)}:"))
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
@@ -68,6 +70,14 @@ def print_manifest(manifest: ManifestJson, warned: bool = False, left_out: Seque
             f"\nOf the rows that it was adapted on, the file answers {percent(manifest['expected_coverage'])}, and "
             f"changes the model's own label on {percent(adaptation['overruled'])}. Only labels can show its error."
         )
+
+
+def _learned(learning: Learning) -> str:
+    found = (
+        f"A new last layer, learned from the {learning['reads']} of {learning['rows']:,} rows, takes accuracy from "
+        f"{learning['accuracy_before']:.3f} to {learning['accuracy_after']:.3f} on rows that did not fit it."
+    )
+    return found if learning["kept"] else f"{found} That is no clear gain, so the old layer is kept."
 
 
 def _relabelled(found: Relabelling, manifest: ManifestJson) -> str:

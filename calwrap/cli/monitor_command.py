@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table, printable
 from calwrap.evaluation.options import MonitorOptions
 from calwrap.formatting.monitor_wording import findings, window_table
+from calwrap.schema.monitor_results import MonitorResult
 
 
 @click.command("monitor", cls=flags.InSections)
@@ -17,14 +19,20 @@ from calwrap.formatting.monitor_wording import findings, window_table
 def command(model: Path, as_json: bool, **chosen: Any) -> None:
     """Estimate a file's accuracy on new rows, and look for drift.
 
-    Labels on a random sample of the rows are used, and never needed. The exit status is 0 on drift too.
+    Labels on a random sample of the rows are used, and never needed. Without --fail-on, the exit status is 0 on drift.
     """
     result = calwrap.monitor(model, **flags.given(chosen))
     if as_json:
         print_json(result)
-        return
+    else:
+        _print(result, chosen["report"])
+    if result["failed"]:
+        sys.exit(flags.FAILED_CHECK)
+
+
+def _print(result: MonitorResult, report: Path | None) -> None:
     print_table(*window_table(result), text_columns=(0, 6))
     for question, answer in findings(result):
         click.echo(printable(f"\n{question} {answer}"))
-    if chosen["report"]:
-        click.echo(f"\nWrote {printable(chosen['report'])}")
+    if report:
+        click.echo(f"\nWrote {printable(report)}")

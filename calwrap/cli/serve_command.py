@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ def command(models: tuple[Path, ...], seed: int | None, **chosen: Any) -> None:
 
     A model's name is its file's stem. Set CALWRAP_TOKEN to require it as a bearer token. SIGHUP loads the files again.
     """
+    if hasattr(signal, "SIGHUP"):  # which would end the server, until it is ready to reload
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from calwrap.serving.server import serve
 
     serve(models, **flags.given(chosen))

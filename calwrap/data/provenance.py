@@ -10,7 +10,7 @@ from scipy.special import bdtrc
 
 from calwrap.calibration.overlap import chance_of_ties
 from calwrap.data.rows import Rows
-from calwrap.schema.manifest import FittedRows, RowFilter
+from calwrap.schema.manifest import FittedRows, RowFilter, TaughtRows
 
 HASH_BYTES = 5  # 10,000 new rows match one of 50,000 others once in 2,000 tries
 CHANCE = 1e-5
@@ -90,7 +90,20 @@ def overlap(
 def blurred(fitted: FittedRows) -> FittedRows:
     """With filters in place of hashes. Anyone could list a table's likely rows, and look each one up by its hash."""
     filters = [_filter(_unpacked(each)) for each in (fitted.training, fitted.calibration) if each]
-    return FittedRows(filters=(*fitted.filters, *filters))
+    return FittedRows(filters=(*fitted.filters, *filters), taught=fitted.taught)
+
+
+def taught_record(rows: Rows) -> TaughtRows:
+    hashes = short_hashes([rows])
+    if rows.source.has_images:
+        return TaughtRows(rows.fingerprint, hashes)
+    return TaughtRows(rows.fingerprint, filters=(_filter(_unpacked(hashes)),))
+
+
+def taught_overlap(rows: Rows, taught: TaughtRows | None) -> Overlap:
+    if taught is None:
+        return Overlap(np.zeros(len(rows), bool), serious=False)
+    return overlap(rows, [taught.fingerprint], [taught.hashes], [], taught.filters)
 
 
 def _filter(hashes: np.ndarray) -> RowFilter:

@@ -24,6 +24,7 @@ from calwrap.data.tables.blocks import Block, Tabular
 from calwrap.data.tables.cells import as_names, is_text
 from calwrap.data.tables.formats import SUFFIXES, suffix_of
 from calwrap.data.tables.frames import TITLE
+from calwrap.data.weighting import chances_in
 from calwrap.schema.errors import CalwrapError, listing
 
 if TYPE_CHECKING:
@@ -56,29 +57,39 @@ def _from_table(table: Tabular, beside: Any, roles: Roles, modality: "Modality")
     if beside is None and roles.labelled == "all":
         found.check_labels(table.header)
     wanted = [] if roles.labelled == "none" else found.positions
-    others = _as_names(table, wanted)
+    others = as_name_columns(table, wanted)
     label_columns = found.labels if wanted and beside is None else []
     cells = others.only(range(len(label_columns))) if beside is None else label_block(table.title, beside, roles)
     labels = _labels(cells, len(others), roles, modality, any_case=beside is None and not modality.classes)
 
     reader = TableReader(table, roles, modality, found, labels if roles.labelled == "all" else None)
     source = modality.source(reader)
-    if reader.choice.classes:
+    if reader.choice.classes and labels.names:
         labels = labels.under(reader.choice.classes)
     columns: dict[int | None, pa.Array] = dict(zip(wanted, others.columns, strict=True))
     splits = columns.get(found.split)
     rows = _rows(source, labels, columns.get(found.id), {name: columns[at] for name, at in found.by.items() if wanted})
+    if wanted and found.chance is not None:
+        rows = replace(rows, chance=chances_in(others.only([wanted.index(found.chance)])))
     reading = replace(
         reader.recorded(record),
-        label_columns=tuple(table.headings(label_columns)) or record.label_columns,
+        label_columns=tuple(table.headings(label_columns if found.chance is None else [])) or record.label_columns,
         id_column=_id_column(roles, record.id_column),
     )
     by_split = {WHOLE: rows} if splits is None or roles.labelled != "all" else _by_split(rows, splits, others)
     names_columns = bool(reader.choice.classes)
-    return Dataset(table.title, by_split, labels.classes, None, names_columns, reading, tuple(reader.left_out))
+    return Dataset(
+        table.title,
+        by_split,
+        reader.choice.classes or labels.classes,
+        None,
+        names_columns,
+        reading,
+        tuple(reader.left_out),
+    )
 
 
-def _as_names(table: Tabular, positions: list[int]) -> Block:
+def as_name_columns(table: Tabular, positions: list[int]) -> Block:
     """Some columns of the whole table, as text."""
     parts = [replace(block, columns=list(map(as_names, block.columns))) for block in table.blocks(positions)]
     columns = [pa.concat_arrays([part.columns[at] for part in parts]) for at in range(len(positions))]

@@ -26,6 +26,8 @@ class Rows:
     groups: np.ndarray | None = None  # a name for each row, for an official metric
     ids: np.ndarray | None = None  # rows that share one are the same case
     by: Mapping[str, np.ndarray] = field(default_factory=dict)  # the columns that `--by` or a promise names
+    chance: np.ndarray | None = None  # that each had of being labelled, where `review` picked them
+    copy_of: np.ndarray | None = None  # where rows are repeated to weigh them: a number that copies share
 
     @classmethod
     def of(cls, source: Source, labels: Sequence[int] | np.ndarray) -> "Rows":
@@ -49,7 +51,13 @@ class Rows:
         """The rows at ascending positions, or under a mask."""
         groups, ids = (None if column is None else column[which] for column in (self.groups, self.ids))
         by = {name: column[which] for name, column in self.by.items()}
-        return Rows(self.source, self.index[which], self.labels[which], groups, ids, by)
+        chance, copy_of = (None if column is None else column[which] for column in (self.chance, self.copy_of))
+        return Rows(self.source, self.index[which], self.labels[which], groups, ids, by, chance, copy_of)
+
+    @property
+    def originals(self) -> np.ndarray:
+        """A mask of the rows that are not there only to weigh another."""
+        return np.ones(len(self), bool) if self.copy_of is None else np.diff(self.copy_of, prepend=-1) != 0
 
     def sample(self, most: int) -> "Rows":
         """At most this many rows, the same ones every time."""
@@ -88,6 +96,7 @@ class Dataset:
     names_columns: bool = False  # the rows are scores, and `classes` are the names of their columns
     reading: Reading | None = None  # how the rows were read
     left_out: tuple[str, ...] = ()  # the columns of a table that have no use
+    unlabelled: Rows | None = None  # the rows that a table of late labels passed over
 
     def split(self, name: str) -> Rows:
         if name not in self.splits:

@@ -15,13 +15,13 @@ LEVEL = 0.05  # shared by all the tests
 HARM = {"accuracy": -1, "brier": 1, "wrong_and_answered": 1, "coverage": 0}  # the direction that is worse, if any
 
 
-def compared(old: Evaluation, new: Evaluation) -> CompareResult:
+def compared(old: Evaluation, new: Evaluation, margin: float) -> CompareResult:
     for name, scored in old.sets.items():
         if name not in new.sets or not np.array_equal(scored.rows.index, new.sets[name].rows.index):
             raise CalwrapError("The two files cut this data into different splits. Pass rows that neither has seen.")
     level = LEVEL / sum(HARM[key] != 0 for scored in old.sets.values() for key in _rows(scored))
     classes = old.file.manifest.classes, new.file.manifest.classes
-    sets = {name: _compared(scored, new.sets[name], classes, level) for name, scored in old.sets.items()}
+    sets = {name: _compared(scored, new.sets[name], classes, level, margin) for name, scored in old.sets.items()}
     gone = lost(old.file.manifest, new.file.manifest)
     return CompareResult(
         format=1, worse=bool(gone) or any(each["worse"] for each in sets.values()), lost=gone, sets=sets
@@ -44,7 +44,7 @@ def _rows(scored: ScoredSet) -> dict[str, np.ndarray]:
 
 
 def _compared(
-    old: ScoredSet, new: ScoredSet, classes: tuple[Sequence[str], Sequence[str]], level: float
+    old: ScoredSet, new: ScoredSet, classes: tuple[Sequence[str], Sequence[str]], level: float, margin: float
 ) -> ComparedSet:
     rows, figures = old.rows, {}
     cases = np.arange(len(rows)) if old.outcomes.cases is None else old.outcomes.cases
@@ -56,8 +56,9 @@ def _compared(
             new=float(after.mean()),
             difference=paired.mean,
             interval=list(paired.interval),
-            worse=worse if HARM[key] else None,
+            worse=worse and HARM[key] * paired.mean > margin if HARM[key] else None,
         )
+    originals = rows.originals
     changed = [
         ChangedRow(
             row=rows.source.name(rows.index[row]) if rows.ids is None else str(rows.ids[row]),
@@ -66,10 +67,10 @@ def _compared(
             new=after,
         )
         for row, (before, after) in enumerate(zip(_said(old, classes[0]), _said(new, classes[1]), strict=True))
-        if before != after
+        if before != after and originals[row]
     ]
     return ComparedSet(
-        n=len(rows), worse=any(each["worse"] for each in figures.values()), figures=figures, changed=changed
+        n=int(originals.sum()), worse=any(each["worse"] for each in figures.values()), figures=figures, changed=changed
     )
 
 

@@ -11,6 +11,7 @@ from calwrap.data.groups import bands_of, grouped
 from calwrap.data.readers.wilds_sets import official_metric
 from calwrap.data.roles import Roles, column_names
 from calwrap.data.rows import Rows
+from calwrap.data.weighting import weighed
 from calwrap.evaluation.options import ScoringOptions, Sets
 from calwrap.evaluation.scored_rows import promised_groups, select
 from calwrap.graph.model_file import CalibratedFile
@@ -27,8 +28,9 @@ from calwrap.scoring.backbone import Backbone, Scores
 from calwrap.scoring.breakdown import alerts, class_figures, set_intervals
 from calwrap.scoring.cases import labelled_cases, unless_single
 from calwrap.scoring.outcomes import Outcomes, run_head
+from calwrap.scoring.samples import check_sample
 from calwrap.system.files import PathLike
-from calwrap.system.notices import warn
+from calwrap.system.notices import note, warn
 
 SHIFTED = "shifted"  # the official test set of a WILDS set
 
@@ -65,7 +67,7 @@ class Evaluation:
     def _figures(self, scored: ScoredSet) -> SetResult:
         outcomes = scored.outcomes
         measured = _unlabelled_figures(outcomes) if scored.foreign else self._labelled_figures(outcomes)
-        figures = cast(SetResult, {"n": len(scored.rows), "cached": scored.scores.cached, **measured})
+        figures = cast(SetResult, {**measured, "n": int(scored.rows.originals.sum()), "cached": scored.scores.cached})
         if not scored.foreign and (official := official_metric(self.data["name"], scored.rows, outcomes.decision)):
             figures["official"] = official
         if not scored.foreign and scored.rows.by:
@@ -125,7 +127,11 @@ def run_evaluation(model: PathLike, options: ScoringOptions, bins: int = DEFAULT
     file = CalibratedFile.read(model)
     backbone = Backbone.of_file(file, options.device, options.batch_size)
     roles = Roles(column_names(options.label), options.id, column_names(by))
-    chosen = select(file, backbone.modality, options.data, options.split, roles, options.download)
+    chosen = select(file, backbone.modality, roles, options)
+    check_sample(file.head, backbone, chosen.rows, chosen.unlabelled)
+    if chosen.rows.chance is not None:
+        note("Each row is weighed by the chance that it had of being labelled")
+    chosen = replace(chosen, rows=weighed(chosen.rows))
     foreign = {name: _foreign(name, file, backbone.modality, options) for name in _listed(options.ood)}
 
     cases: dict[int, np.ndarray] = {}  # the shift levels share their rows

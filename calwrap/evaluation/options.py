@@ -1,11 +1,37 @@
-"""What `evaluate` and `compare` take."""
+"""What `evaluate`, `compare`, `monitor` and `review` take."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
+from typing import Any
 
-from calwrap.schema.options import FIGURES, OUTPUT, ROWS, Names, PathLike, RowOptions, option
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.options import (
+    FIGURES,
+    OUTPUT,
+    ROWS,
+    ComputeOptions,
+    Names,
+    PathLike,
+    RowOptions,
+    count,
+    option,
+    share,
+)
 
 Sets = PathLike | Sequence[PathLike] | None  # a list, or names with commas between them
+
+
+LEAST_WINDOW = 10
+
+
+def _window(name: str, given: Any) -> int | str:
+    from calwrap.data.times import duration_of
+
+    if isinstance(given, str) and not given.strip().lstrip("-").isdecimal():
+        if duration_of(given) is None:
+            raise CalwrapError(f'{name} must be a number of rows, or a time such as 30m, 12h, 7d or 2w, not "{given}".')
+        return given
+    return count(LEAST_WINDOW)(name, int(given) if isinstance(given, str) else given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +75,14 @@ class EvaluateOptions(ScoringOptions):
 class CompareOptions(ScoringOptions):
     old: PathLike = option(MISSING, None, "The file that is deployed.")
     new: PathLike = option(MISSING, None, "The file that may take its place.")
+    _: KW_ONLY
+    margin: float = option(
+        0.005,
+        FIGURES,
+        "How much worse a figure may be, however surely. [default: 0.005]",
+        kind="float",
+        parse=share(also=0),
+    )
 
 
 @dataclass(frozen=True)
@@ -56,5 +90,29 @@ class MonitorOptions(RowOptions):
     model: PathLike = option(MISSING, None, "A calibrated file.")
     _: KW_ONLY
     data: object = option(None, ROWS, "Rows in the order of time, or a log from serve --log.", metavar="NAME|PATH")
-    window: int = option(1000, FIGURES, "Rows in each window. [default: 1000]", metavar="ROWS", kind="int")
+    time: str | None = option(None, ROWS, "The column that says when each row came.", metavar="COLUMN")
+    window: int | str = option(
+        1000,
+        FIGURES,
+        "Rows in each window, or a time such as 12h or 7d. [default: 1000]",
+        metavar="ROWS|TIME",
+        parse=_window,
+    )
+    fail_on: str | None = option(
+        None, FIGURES, "Exit with 3 if any window has drifted, or has broken a promise.", choices=("drift", "promise")
+    )
     report: PathLike | None = option(None, OUTPUT, "Also write a report.", metavar="FILE.html", kind="path")
+
+
+@dataclass(frozen=True)
+class ReviewOptions(ComputeOptions):
+    model: PathLike = option(MISSING, None, "A calibrated file.")
+    _: KW_ONLY
+    data: object = option(None, ROWS, "Rows that the file has met, or a log from serve --log.", metavar="PATH")
+    id: str | None = option(
+        None, ROWS, "The column that names the rows. [default: the file's own, or id]", metavar="COLUMN"
+    )
+    budget: int = option(200, FIGURES, "About how many rows to pick. [default: 200]", kind="int", parse=count(1))
+    csv: PathLike = option(
+        "review.csv", OUTPUT, "The file to write. [default: review.csv]", metavar="FILE", kind="path"
+    )

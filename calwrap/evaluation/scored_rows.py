@@ -1,17 +1,18 @@
 """Which rows `evaluate` scores. Rows that were fitted on are never scored unasked."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from calwrap.data import provenance
 from calwrap.data.groups import grouped
+from calwrap.data.late_labels import read_with_labels
 from calwrap.data.matching import matched
 from calwrap.data.reading import read
 from calwrap.data.roles import Roles
 from calwrap.data.rows import WHOLE, Rows
 from calwrap.data.splits import as_trained, with_splits
+from calwrap.evaluation.options import ScoringOptions
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import CalwrapError
@@ -25,15 +26,19 @@ class Selection:
     split: str
     rows: Rows  # T0
     shifted: Rows | None  # a test set that is shifted as it comes
+    unlabelled: Rows | None
 
 
-def select(
-    file: CalibratedFile, modality: Modality, data: Any, split: str | None, roles: Roles, download: bool
-) -> Selection:
+def select(file: CalibratedFile, modality: Modality, roles: Roles, options: ScoringOptions) -> Selection:
     manifest, record = file.manifest, file.manifest.data
+    data, split = options.data, options.split
     if data is None and record.name is None:
         raise CalwrapError("The file stores no paths, so it cannot find its data. Pass --data.")
-    dataset = read(record.name if data is None else data, roles, modality, download)
+    data = record.name if data is None else data
+    if options.labels is None:
+        dataset = read(data, roles, modality, options.download)
+    else:
+        dataset = read_with_labels(data, options.labels, roles, modality, options.download)
     if manifest.reading.id_column and roles.id is None and dataset.any_rows().ids is None:
         warn(f'{dataset.title} has no column "{manifest.reading.id_column}", so each row counts as a case of its own.')
     check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)
@@ -55,7 +60,7 @@ def select(
             f"{dataset.title} has no test split, so one was cut from train. If the model was trained on those rows, "
             "these figures flatter it: evaluate on rows that it has not seen."
         )
-    return Selection(dataset.name, name, rows, shifted)
+    return Selection(dataset.name, name, rows, shifted, dataset.unlabelled)
 
 
 def promised_groups(rows: Rows, manifest: Manifest) -> np.ndarray | None:
@@ -70,7 +75,8 @@ def fitted_overlap(file: CalibratedFile, rows: Rows) -> provenance.Overlap:
     record, fitted = file.manifest.data, file.fitted_rows
     hashes = fitted.calibration, fitted.training
     sketches = [each for each, exact in zip((record.sketch, record.training_sketch), hashes, strict=True) if not exact]
-    return provenance.overlap(rows, record.fingerprints.values(), hashes, sketches, fitted.filters)
+    found = provenance.overlap(rows, record.fingerprints.values(), hashes, sketches, fitted.filters)
+    return found if found.serious else provenance.taught_overlap(rows, fitted.taught) or found
 
 
 def _check_unseen(file: CalibratedFile, title: str, rows: Rows, refuse_as: str | None) -> None:

@@ -7,6 +7,8 @@ from calwrap.formatting.wording import percent
 from calwrap.schema.errors import listing
 from calwrap.schema.monitor_results import MonitorResult, Window
 
+MOST_COLUMNS = 3
+
 
 def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
     rows = [
@@ -25,36 +27,48 @@ def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
 
 
 def window_name(window: Window) -> str:
-    return window["time"][:19].replace("T", " ") if window["time"] else f"row {window['start']:,}"
+    if not window["time"]:
+        return f"row {window['start']:,}"
+    return window["time"][:19].replace("T", " ").removesuffix(" 00:00:00")
 
 
 def what_moved(window: Window) -> str:
-    blamed = listing(window["novel_columns"], 3) if any(each["signal"] == "novelty" for each in window["moved"]) else ""
-    return "; ".join(each["text"] for each in window["moved"]) + (f". The novel columns are {blamed}" if blamed else "")
+    """The columns come first, since they are the cause."""
+    columns = [f'in "{each["column"]}", {each["text"]}' for each in window["columns"][:MOST_COLUMNS]]
+    if others := window["columns"][MOST_COLUMNS:]:
+        columns.append(f"{listing((each['column'] for each in others), 5)} moved too")
+    text = "; ".join([*columns, *(each["text"] for each in window["moved"] if each["signal"] != "columns")])
+    is_novel = not columns and any(each["signal"] == "novelty" for each in window["moved"])
+    blamed = listing(window["novel_columns"], 3) if is_novel else ""
+    return text + (f". The novel columns are {blamed}" if blamed else "")
 
 
 def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
     """Questions, and their answers."""
-    windows, last = result["windows"], result["windows"][-1]
+    windows = result["windows"]
+    last = next((each for each in reversed(windows) if each["whole"]), windows[-1])
+    latest = "latest window" if last is windows[-1] else "latest whole window"
     drifted = [each for each in windows if each["drift"]]
     if last["method"] == "labels":
-        state = f"By its {last['labelled']:,} labels, the latest window's accuracy is {_accuracy(last)}."
+        state = f"By its {last['labelled']:,} labels, the {latest}'s accuracy is {_accuracy(last)}."
     elif last["trusted"]:
         state = (
-            f"The latest window's accuracy is estimated at {_accuracy(last)}. That rests on confidence, which cannot "
+            f"The {latest}'s accuracy is estimated at {_accuracy(last)}. That rests on confidence, which cannot "
             "see a change in what the right answer is, so label a random sample now and then."
         )
     else:
-        state = f"The latest window has drifted, so its estimate, {_accuracy(last)}, cannot be trusted."
+        state = f"The {latest} has drifted, so its estimate, {_accuracy(last)}, cannot be trusted."
     if last["labels_needed"]:
         state += (
             f" Labels on {last['labels_needed']:,} more of its rows, chosen at random, would settle it to 5 points."
+            " `calwrap review` picks them."
         )
     yield "Is it still right?", state
     if drifted:
         count = f"Yes, in {len(drifted):,} of {len(windows):,} windows, first from {window_name(drifted[0])}."
         doubt = " An estimate that is marked ? cannot be trusted." * any(not each["trusted"] for each in drifted)
-        yield "Have the rows drifted?", f"{count} In the latest of those, {what_moved(drifted[-1])}.{doubt}"
+        shown = next((each for each in reversed(drifted) if each["whole"]), drifted[-1])
+        yield "Have the rows drifted?", f"{count} From {window_name(shown)}, {what_moved(shown)}.{doubt}"
     else:
         yield "Have the rows drifted?", "No window differs from the calibration rows by more than chance."
     if result["model"]["guarantee"] or any(each["delta"] for each in result["model"]["promises"]):
@@ -77,5 +91,7 @@ def _accuracy(window: Window) -> str:
 
 
 def _status(window: Window) -> str:
-    drift = "drift in " + ", ".join(each["signal"].replace("_", " ") for each in window["moved"])
+    columns = [f'"{each["column"]}"' for each in window["columns"]]
+    signals = [each["signal"].replace("_", " ") for each in window["moved"] if each["signal"] != "columns"]
+    drift = "drift in " + (listing(columns, MOST_COLUMNS) if columns else ", ".join(signals))
     return "; ".join([drift] * window["drift"] + ["guarantee broken"] * bool(window["guarantee_broken"]))

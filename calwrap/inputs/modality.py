@@ -201,6 +201,10 @@ class Modality:
         """For each column that a gate can read, the values that the model knows. None where it can read none."""
         return None
 
+    def column_values(self, feeds: Feeds) -> list[np.ndarray]:
+        """Each of a table's columns, as the model receives it."""
+        return []
+
     @property
     def least_format(self) -> int:
         """The oldest format whose readers would feed such a file rightly."""

@@ -24,6 +24,7 @@ class FeedBlock:
     ids: pa.Array  # text: from the id column, or else the rows' numbers from 0
     feeds: Feeds  # with a stand-in for each row that has an error
     errors: dict[int, str] = field(default_factory=dict)  # by the row's place in the block
+    named: bool = False  # the ids are the table's own
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -31,7 +32,7 @@ class FeedBlock:
     def rows(self, start: int, stop: int) -> "FeedBlock":
         feeds = {name: each[start:stop] for name, each in self.feeds.items()}
         errors = {row - start: error for row, error in self.errors.items() if start <= row < stop}
-        return FeedBlock(self.start + start, self.ids[start:stop], feeds, errors)
+        return FeedBlock(self.start + start, self.ids[start:stop], feeds, errors, self.named)
 
     def readable(self) -> Feeds | None:
         """The feeds of the rows that have no error, if there are any."""
@@ -63,5 +64,5 @@ def feed_blocks(
             some = inputs.rows(at, at + step)
             feeds = modality.feeds(modality.arrays(some), np.arange(len(some)))
             errors = {row: for_caller(error) for row, error in table.faults.taken(some.numbers).items()}
-            yield FeedBlock(start + at, ids[at : at + step], feeds, errors)
+            yield FeedBlock(start + at, ids[at : at + step], feeds, errors, id_at is not None)
         start += len(inputs)

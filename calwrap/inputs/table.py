@@ -174,6 +174,9 @@ class TableColumns(Modality):
             return None
         return [self._known(at) for at in range(len(self._dtypes(0)))]
 
+    def column_values(self, feeds: Feeds) -> list[np.ndarray]:
+        return [column for port in self.ports for column in feeds[port.name].reshape(len(feeds[port.name]), -1).T]
+
     def form(self) -> Form:
         columns = enumerate(zip(self.column_names, self._dtypes(len(self.column_names)), strict=False))
         fields = [

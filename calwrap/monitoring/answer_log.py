@@ -2,6 +2,7 @@
 
 import datetime
 import hashlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from calwrap.data.times import seconds_of
 from calwrap.graph.names import REASONS
-from calwrap.monitoring.answers import Answered
+from calwrap.monitoring.answers import Answered, Likeliest
 from calwrap.schema.errors import CalwrapError, check_format, listing
 from calwrap.schema.figures import Share
 from calwrap.schema.manifest import KEY, Manifest
@@ -18,6 +20,7 @@ from calwrap.system.notices import warn
 
 FORMAT = 1
 MOST_CLASSES = 10  # whose probabilities a line holds. The others are taken to share the rest
+MOST_ID_LETTERS, BLOCK_LINES = 200, 2**14
 MARKS = b'"log_id"', b'"file"', b'"confidence"'
 
 
@@ -34,21 +37,24 @@ class Entry(msgspec.Struct, omit_defaults=True):
     probabilities: dict[int, Share]
     decision: int | None = None
     column: int = -1
+    id: str | None = None  # the caller's own
     truth: str | int | list[str] | None = None  # a user's to add
 
 
 @dataclass(frozen=True)
 class Logged:
     answers: Answered
-    times: list[str]
+    times: np.ndarray  # in seconds since 1970
     truths: list[str | int | list[str] | None]
+    ids: list[str]  # the caller's, or else the log's
+    log_ids: list[str]
 
 
 def file_id(metadata: Mapping[str, str]) -> str:
     return hashlib.sha256(metadata[KEY].encode()).hexdigest()[:12]
 
 
-def log_lines(answers: Answered, ids: Sequence[str], model: str, file: str) -> bytes:
+def log_lines(answers: Answered, ids: Sequence[str], callers: Sequence[str], model: str, file: str) -> bytes:
     time = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
     several, probabilities = answers.label.ndim == 2, answers.probabilities.astype(float).round(6)
     likeliest = np.argsort(-probabilities, 1)[:, : None if several else MOST_CLASSES].tolist()
@@ -66,6 +72,7 @@ def log_lines(answers: Answered, ids: Sequence[str], model: str, file: str) -> b
             probabilities=dict(zip(likeliest[row], probabilities[row, likeliest[row]].tolist(), strict=True)),
             decision=None if several or answers.decision[row] == answers.label[row] else int(answers.decision[row]),
             column=int(answers.column[row]),
+            id=callers[row][:MOST_ID_LETTERS] or None,
         )
         for row in range(len(answers))
     )
@@ -80,22 +87,32 @@ def is_log(path: Path) -> bool:
 
 def read_log(path: Path, file: str, manifest: Manifest, columns: int) -> Logged:
     """The answers of this file, in the order of their times."""
-    entries, others = [], set()
-    for entry in _entries(path):
-        if entry.file == file:
-            entries.append(entry)
-        else:
-            others.add(entry.model)
-    if not entries:
+    others: set[str] = set()
+
+    def own() -> Iterator[Entry]:
+        for entry in _entries(path):
+            if entry.file == file:
+                yield entry
+            else:
+                others.add(entry.model)
+
+    parts, entries = [], own()
+    while some := list(itertools.islice(entries, BLOCK_LINES)):
+        try:
+            parts.append(_columns(some, manifest, columns))
+        except (IndexError, ValueError, TypeError, OverflowError) as error:
+            raise CalwrapError(f"{path} is damaged: it has answers that this file cannot give.") from error
+    if not parts:
         raise CalwrapError(f"{path} has no answers of this file, only of another served as {listing(sorted(others))}.")
     if others:
         warn(f"{path} also has answers of other files, served as {listing(sorted(others))}. They are left out.")
-    entries.sort(key=lambda each: each.time)
-    try:
-        answers = _answers(entries, manifest, columns)
-    except (IndexError, ValueError, TypeError, OverflowError) as error:
-        raise CalwrapError(f"{path} is damaged: it has answers that this file cannot give.") from error
-    return Logged(answers, [each.time for each in entries], [each.truth for each in entries])
+    times = seconds_of(np.concatenate([part["time"] for part in parts]), str(path))
+    order = np.argsort(times, kind="stable")
+    found = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    probabilities = Likeliest(found["classes"], found["values"], len(manifest.classes))[:]
+    plain = (found[name] for name in ("label", "decision", "confidence", "reason", "novelty", "column"))
+    answers = Answered(*plain, probabilities, np.empty((len(order), 0), np.uint8))  # type: ignore[call-arg]
+    return Logged(answers, times[order], found["truth"].tolist(), found["id"].tolist(), found["log_id"].tolist())
 
 
 def _entries(path: Path) -> Iterator[Entry]:
@@ -113,17 +130,26 @@ def _entries(path: Path) -> Iterator[Entry]:
         warn(f"{path}: these lines are not whole answers, and are left out: {listing(damaged, 6)}.")
 
 
-def _answers(entries: list[Entry], manifest: Manifest, columns: int) -> Answered:
-    count = len(manifest.classes)
-    probabilities, flags = np.empty((len(entries), count), np.float32), np.zeros((len(entries), count), bool)
-    for row, entry in enumerate(entries):
-        own = entry.probabilities
-        probabilities[row] = max(1e-9, 1 - sum(own.values())) / max(1, count - len(own))
-        probabilities[row, list(own)], flags[row, entry.label] = np.maximum(list(own.values()), 1e-9), True
-    label = decision = flags if manifest.multi_label else flags.argmax(1)
-    if not manifest.multi_label:
-        decision = np.arange(count)[[each.label if each.decision is None else each.decision for each in entries]]
-    column = np.arange(-1, columns)[[each.column + 1 for each in entries]]
-    confidence, novelty = np.array([(each.confidence, each.novelty) for each in entries], np.float32).T
-    reason = np.array([REASONS.index(each.reason) for each in entries])
-    return Answered(label, decision, confidence, reason, novelty, column, probabilities)
+def _columns(entries: list[Entry], manifest: Manifest, columns: int) -> dict[str, np.ndarray]:
+    """Indexing refuses a class or a column that the file lacks."""
+    classes = np.arange(len(manifest.classes), dtype=np.int32)
+    few = len(classes) if manifest.multi_label else min(len(classes), MOST_CLASSES)
+    if manifest.multi_label:
+        label = decision = np.array([np.isin(classes, classes[each.label]) for each in entries])
+    else:
+        label = classes[[each.label for each in entries]].reshape(len(entries))
+        decision = classes[[each.label if each.decision is None else each.decision for each in entries]]
+    return {
+        "label": label,
+        "decision": decision,
+        "confidence": np.array([each.confidence for each in entries], np.float32),
+        "reason": np.array([REASONS.index(each.reason) for each in entries]),
+        "novelty": np.array([each.novelty for each in entries], np.float32),
+        "column": np.arange(-1, columns)[[each.column + 1 for each in entries]],
+        "classes": classes[np.array([list(each.probabilities) for each in entries])].reshape(len(entries), few),
+        "values": np.array([list(each.probabilities.values()) for each in entries], np.float32),
+        "time": np.fromiter((each.time for each in entries), object),
+        "truth": np.fromiter((each.truth for each in entries), object),
+        "id": np.fromiter((each.id or each.log_id for each in entries), object),
+        "log_id": np.fromiter((each.log_id for each in entries), object),
+    }

@@ -2,10 +2,43 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from calwrap.graph import names
+
+DENSE_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Likeliest:
+    """Probabilities as a log holds them: a few for each row, and the other classes share the rest.
+
+    Few enough rows of it are an ordinary array.
+    """
+
+    classes: np.ndarray  # [N, few]
+    values: np.ndarray
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values), self.width
+
+    def _rest(self) -> np.ndarray:
+        return np.maximum(1e-9, 1 - self.values.sum(1)) / max(1, self.width - self.values.shape[1])
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, tuple):  # one class's, as in [:, 0]
+            listed = self.classes == rows[1]
+            return np.where(listed.any(1), (self.values * listed).sum(1), self._rest())
+        some = Likeliest(self.classes[rows], self.values[rows], self.width)
+        if some.width > some.values.shape[1] and len(some.values) > max(2000, DENSE_CELLS // some.width):
+            return some
+        dense = np.repeat(some._rest()[:, None], some.width, 1)
+        np.put_along_axis(dense, some.classes, some.values.clip(1e-9), 1)
+        return dense
 
 
 @dataclass(frozen=True)
@@ -18,14 +51,17 @@ class Answered:
     reason: np.ndarray
     novelty: np.ndarray
     column: np.ndarray  # that made a row novel, or −1
-    probabilities: np.ndarray
+    probabilities: Any  # an array, or the `Likeliest` of a long log
+    bins: np.ndarray  # [N, columns] of a table's values, where they are at hand and the file has their summary
 
     @classmethod
-    def of(cls, outputs: Mapping[str, np.ndarray]) -> "Answered":
+    def of(cls, outputs: Mapping[str, np.ndarray], bins: np.ndarray | None = None) -> "Answered":
         label, reason = outputs["label" if "label" in outputs else names.LABELS], outputs["reason"]
         column = outputs[names.NOVEL_COLUMN] if names.NOVEL_COLUMN in outputs else np.full(len(reason), -1)
         decision = outputs.get(names.DECISION, label)
-        return cls(label, decision, outputs["confidence"], reason, outputs["novelty"], column, outputs["probabilities"])
+        bins = np.empty((len(reason), 0), np.uint8) if bins is None else bins
+        confidence, probabilities = outputs["confidence"], outputs["probabilities"]
+        return cls(label, decision, confidence, reason, outputs["novelty"], column, probabilities, bins)
 
     @classmethod
     def joined(cls, parts: Sequence["Answered"]) -> "Answered":

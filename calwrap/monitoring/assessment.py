@@ -8,6 +8,7 @@ import numpy as np
 from calwrap.calibration.rates import Rate
 from calwrap.calibration.runs import run_length, without_steps
 from calwrap.monitoring.answers import Answered
+from calwrap.monitoring.columns import ColumnMove
 from calwrap.monitoring.drift import DRIFT, Move, moves
 from calwrap.monitoring.estimates import by_confidence, in_new_mix, likeliest_mix, transported
 from calwrap.monitoring.expectation import Expectation, true_mix
@@ -24,6 +25,7 @@ class Assessment:
     method: str  # confidence, class_mix or transport
     score: float  # the largest move, in deviations
     moved: list[Move]  # those that count as drift
+    columns: list[ColumnMove]
 
 
 def in_runs(answers: Answered, window: int, cases: np.ndarray | None = None) -> np.ndarray | None:
@@ -40,6 +42,14 @@ def in_runs(answers: Answered, window: int, cases: np.ndarray | None = None) -> 
 def assess(answers: Answered, expected: Expectation, manifest: Manifest, cases: np.ndarray | None = None) -> Assessment:
     """Under drift the interval spans every method's estimate, and may still miss: no method sees a changed rule."""
     found, mix = moves(answers, expected, manifest.classes, cases), true_mix(manifest)
+    columns = _moved_columns(answers, expected, cases)
+    if columns:
+        first, strongest = columns[0], max(each.deviations for each in columns)
+        name = manifest.reading.columns[first.column] if manifest.reading.columns else f"column {first.column}"
+        found.append(
+            Move("columns", f'in "{name}", the share {first.subject}', first.expected, first.observed, strongest)
+        )
+        found.sort(key=lambda each: -each.deviations)
     moved = [each for each in found if each.deviations > DRIFT]
     signals, estimates, method = {each.signal for each in moved}, {"confidence": by_confidence(answers)}, "confidence"
     if moved and mix is not None:
@@ -58,4 +68,12 @@ def assess(answers: Answered, expected: Expectation, manifest: Manifest, cases: 
     )
     values = min(estimates.values()) - margin, estimates[method], max(estimates.values()) + margin
     low, accuracy, high = np.clip(values, 0, 1).tolist()
-    return Assessment(accuracy, (low, high), method, found[0].deviations, moved)
+    return Assessment(accuracy, (low, high), method, found[0].deviations, moved, columns)
+
+
+def _moved_columns(answers: Answered, expected: Expectation, cases: np.ndarray | None) -> list[ColumnMove]:
+    """A case's rows may all be alike in a column, so they count as copies."""
+    if not (expected.table and answers.bins.size):
+        return []
+    sizes = np.ones(len(answers)) if cases is None else np.unique(cases, return_counts=True)[1]
+    return expected.table.moves(answers.bins, len(answers) ** 2 / float(sizes @ sizes), DRIFT)

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.calibration.rates import Rate
+from calwrap.calibration.shares import deviations
 from calwrap.graph.names import NOVEL
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.expectation import Cut, Expectation
 
 DRIFT = 3.3  # deviations. Chance passes it once in 1,000 for one share, and the shares that are tested go together
 TAIL = 0.0005  # on each side of that
-SLIGHT = 0.03  # of a share's deviation in one row: a move that small is no news, however many rows show it
 
 
 @dataclass(frozen=True)
 class Move:
-    signal: str  # confidence, coverage, novelty or class_mix
+    signal: str  # confidence, coverage, novelty, class_mix or columns
     subject: str  # in words
     expected: float
     observed: float
@@ -29,20 +29,6 @@ class Move:
         return f"{self.subject} {verb} from {self.expected:.1%} to {self.observed:.1%}"
 
 
-def deviations(observed: float, rows: float, expected: float, expected_rows: int) -> float:
-    """The root of the G statistic for two shares, which holds for rare ones, and is cautious for means in [0, 1]."""
-    slack = SLIGHT * math.sqrt(expected * (1 - expected))
-    observed = min(max(expected, observed - slack), observed + slack)
-    pooled = (observed * rows + expected * expected_rows) / (rows + expected_rows)
-
-    def divergence(share: float) -> float:
-        return sum(
-            own * math.log(own / both) for own, both in ((share, pooled), (1 - share, 1 - pooled)) if min(own, both) > 0
-        )
-
-    return math.sqrt(max(0.0, 2 * (rows * divergence(observed) + expected_rows * divergence(expected))))
-
-
 def moves(
     answers: Answered, expected: Expectation, classes: Sequence[str], cases: np.ndarray | None = None
 ) -> list[Move]:
@@ -51,6 +37,11 @@ def moves(
     for move in sorted(_moves(answers, expected, classes, cases), key=lambda each: -each.deviations):
         largest.setdefault(move.signal, move)
     return list(largest.values())
+
+
+def _sure_of(confidence: float) -> str:
+    digits = 0 if confidence < 0.99 else 2
+    return f"the share that is over {min(confidence, 0.9999):.{digits}%} sure"
 
 
 def _moves(
@@ -68,7 +59,9 @@ def _moves(
 
     def across(signal: str, values: np.ndarray, cuts: list[Cut]) -> Iterator[Move]:
         for cut in cuts:
-            subject = f"the share with a {signal} above {cut.value:.3g}"
+            subject = (
+                _sure_of(cut.value) if signal == "confidence" else f"the share with a novelty above {cut.value:.3g}"
+            )
             yield move(signal, subject, cut.share_above, values > cut.value, len(cuts))
 
     by_confidence = Rate.of(answers.confidence, cases)

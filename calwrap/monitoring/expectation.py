@@ -8,6 +8,7 @@ import numpy as np
 from calwrap.calibration.rates import Rate
 from calwrap.graph.names import NOVEL
 from calwrap.monitoring.answers import Answered
+from calwrap.monitoring.columns import TableSummary
 from calwrap.monitoring.estimates import transported
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.figures import Count, Share
@@ -36,6 +37,7 @@ class Expectation:
     novelty: list[Cut] = field(default_factory=list)
     transport_offset: float = 0.0
     by_class: list[list[float]] = field(default_factory=list)  # for each true class, the means of `_signals`
+    table: TableSummary | None = None
 
     @classmethod
     def fit(
@@ -95,6 +97,8 @@ class Expectation:
         shape = [3 + len(found.confidence) + len(found.novelty)] * count
         if len(found.class_mix) not in (0, count) or list(map(len, found.by_class)) not in ([], shape):
             raise CalwrapError("The file's record of its answers does not match its classes. Export it again.")
+        if found.table and not all(each.is_whole for each in found.table.columns):
+            raise CalwrapError("The file's summary of its columns is damaged. Wrap it again.")
         return found
 
 

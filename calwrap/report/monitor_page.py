@@ -1,7 +1,10 @@
 """The report on a file's answers over time."""
 
+from datetime import datetime
+
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calwrap.formatting.monitor_wording import findings, what_moved, window_name, window_table
@@ -35,6 +38,7 @@ def monitor_page(name: str, result: MonitorResult) -> str:
     header, rows = window_table(result)
     blocks = [
         Figure("Over time", caption, panels, [("drifted", DRIFTED)]),
+        *_column_figure(windows),
         Figure(
             "Class mix",
             "Of the answers, for the classes that move most.",
@@ -55,25 +59,55 @@ def monitor_page(name: str, result: MonitorResult) -> str:
     return render(f"Monitoring report: {name}", subtitle, list(findings(result)), blocks, glossary=False)
 
 
+def _has_dates(windows: list[Window]) -> bool:
+    """Rows that all came within a few seconds are drawn by their numbers."""
+    first, last = windows[0]["time"], windows[-1]["until"]
+    return bool(first and last and (datetime.fromisoformat(last) - datetime.fromisoformat(first)).total_seconds() > 10)
+
+
+def _extents(windows: list[Window]) -> np.ndarray:
+    """Where each window starts, and where each stops."""
+    if not _has_dates(windows):
+        return np.array([(each["start"], each["start"] + each["n"]) for each in windows]).T
+    times = [(str(each["time"]), str(each["until"])) for each in windows]
+    return np.array([date2num(list(map(datetime.fromisoformat, pair))) for pair in times]).T
+
+
+def _column_figure(windows: list[Window]) -> list[Figure]:
+    sizes = [{each["column"]: each["size"] for each in window["columns"]} for window in windows]
+    largest = {name: max(own.get(name, 0) for own in sizes) for own in sizes for name in own}
+    colours = coloured(sorted(largest, key=lambda name: -largest[name])[:MOST_CLASSES])
+    series = {colour: [own.get(name, 0.0) for own in sizes] for name, colour in colours.items()}
+    caption = "The share of the rows that has moved, for the columns that moved most. It is 0 within chance."
+    panels = [("Share moved", _over_time(windows, series))]
+    return [Figure("Columns that moved", caption, panels, list(colours.items()))] if largest else []
+
+
 def _over_time(
     windows: list[Window], series: dict[str, list[float]], level: float | None = None, intervals: bool = False
 ) -> Draw:
     def draw(axes: Axes) -> None:
-        edges = np.array([*(each["start"] for each in windows), windows[-1]["start"] + windows[-1]["n"]])
-        middles = (edges[:-1] + edges[1:]) / 2
+        starts, stops = _extents(windows)
+        middles = (starts + stops) / 2
         for at in np.flatnonzero([each["drift"] for each in windows]):
-            axes.axvspan(edges[at], edges[at + 1], color=DRIFTED, linewidth=0)
+            axes.axvspan(starts[at], stops[at], color=DRIFTED, linewidth=0)
         if intervals:
             low, high = np.array([each["interval"] for each in windows]).T
-            axes.stairs(high, edges, baseline=low, fill=True, color=COLOURS[0], alpha=0.25)
+            axes.bar(starts, high - low, stops - starts, low, align="edge", color=COLOURS[0], alpha=0.25, linewidth=0)
+            axes.use_sticky_edges = False
         for colour, values in series.items():
             axes.plot(middles, values, color=colour, linewidth=1.2)
             faces = [colour if each["trusted"] or not intervals else "white" for each in windows]
             axes.scatter(middles, values, 14 if len(windows) < 60 else 3, faces, edgecolors=colour, zorder=3)
         if level is not None:
             axes.axhline(level, color="#555555", linewidth=0.8, linestyle="--")
-        axes.set(xlabel="row", xlim=(0, edges[-1]), ylim=np.clip(axes.get_ylim(), -0.002, 1.002))
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.set(xlim=(starts[0], stops[-1]), ylim=np.clip(axes.get_ylim(), -0.002, 1.002))
+        if _has_dates(windows):
+            locator = AutoDateLocator(minticks=2, maxticks=5)
+            axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+        else:
+            axes.set(xlabel="row")
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
     return draw

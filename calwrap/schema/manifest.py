@@ -151,6 +151,17 @@ class Quantization(TypedDict):
     accuracy_change: float
 
 
+class Learning(TypedDict):
+    """What `--learn` found. The accuracies are of rows that the layer which judged them had not seen."""
+
+    kept: bool  # the new layer. If not, it gained nothing
+    reads: Literal["features", "columns"]
+    rows: Count
+    ridge: float
+    accuracy_before: Share
+    accuracy_after: Share
+
+
 Asked = dict[str, bool | int | float | str | list[str]]  # options that `--same` repeats, as `wrap` takes them
 
 
@@ -197,6 +208,7 @@ class Manifest:
     costs: CostTable | None = None
     prior: PriorRecord | None = None
     tuned_threshold: TunedThreshold | None = None
+    learning: Learning | None = None
     multi_label: bool = False
     column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
     options: Asked = field(default_factory=dict)
@@ -227,12 +239,22 @@ class RowFilter:
 
 
 @dataclass(frozen=True)
+class TaughtRows:
+    """Those that fitted a learned layer, which outlast a recalibration as it does."""
+
+    fingerprint: str
+    hashes: bytes = b""
+    filters: tuple[RowFilter, ...] = ()
+
+
+@dataclass(frozen=True)
 class FittedRows:
     """Under ROWS_KEY: short hashes of images, and filters for every other kind of row. Bytes are in base64."""
 
     training: bytes = b""  # a checkpoint's, which outlast a recalibration
     calibration: bytes = b""
     filters: tuple[RowFilter, ...] = ()
+    taught: TaughtRows | None = None
 
 
 def decoded(text: str, kind: type[Stored], what: object) -> Stored:

@@ -1,4 +1,4 @@
-"""What `monitor` and `compare` return."""
+"""What `monitor`, `review` and `compare` return."""
 
 from typing import TypedDict
 
@@ -7,16 +7,27 @@ from calwrap.schema.results import ManifestJson
 
 
 class Moved(TypedDict):
-    signal: str  # confidence, coverage, novelty or class_mix
+    signal: str  # confidence, coverage, novelty, class_mix or columns
     expected: float
     observed: float
     deviations: float
     text: str
 
 
+class MovedColumn(TypedDict):
+    column: str
+    size: float  # the share of the rows that has moved
+    change: str  # higher, lower, missing, new_categories or categories
+    expected: float
+    observed: float
+    text: str
+
+
 class Window(TypedDict):
     start: int  # its first row, from 0
-    time: str | None  # of that row, in a log
+    time: str | None  # at which it begins, where the rows have times
+    until: str | None
+    whole: bool  # false for a last window that is still filling
     n: int
     estimated_accuracy: float
     interval: list[float]
@@ -32,6 +43,7 @@ class Window(TypedDict):
     drift: bool
     drift_score: float
     moved: list[Moved]
+    columns: list[MovedColumn]  # of a table: those that moved, most first
     guarantee_broken: bool | None  # None where there is no promise, or no label
     promises: list[PromiseCheck]
 
@@ -50,6 +62,14 @@ class MonitorResult(TypedDict):
     expected: Expected
     windows: list[Window]
     overall: Window
+    failed: bool  # by `--fail-on`
+
+
+class ReviewResult(TypedDict):
+    format: int
+    path: str
+    rows: int
+    picked: int
 
 
 class Difference(TypedDict):

@@ -128,4 +128,7 @@ class RowOptions(ComputeOptions):
     id: str | None = option(
         None, ROWS, "Rows that share this column's value are one case. [default: the file's own]", metavar="COLUMN"
     )
+    labels: object = option(
+        None, ROWS, "A table of ids and labels for the rows of --data, such as `review` writes.", metavar="FILE"
+    )
     download: bool = option(False, ROWS, "Allow a named set's download of over 1 GB.", kind="switch")

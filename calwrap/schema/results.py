@@ -19,6 +19,7 @@ from calwrap.schema.manifest import (
     CostTable,
     Guarantee,
     InputKind,
+    Learning,
     Manifest,
     PriorRecord,
     Promise,
@@ -101,6 +102,7 @@ class ManifestJson(TypedDict):
     costs: CostTable | None
     prior: PriorRecord | None
     tuned_threshold: TunedThreshold | None
+    learning: Learning | None
     multi_label: bool
     column_gate: bool
     options: Asked

@@ -33,6 +33,7 @@ from calwrap.system.notices import note, progress
 from calwrap.system.prefetch import prefetched
 
 Feeds = dict[str, np.ndarray]
+LAYER_ROWS = 4096  # at a time
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,25 @@ class Scores:
     @property
     def logits(self) -> Any:
         return self.columns[names.LOGITS]
+
+    def with_logits(self, logits: np.ndarray) -> "Scores":
+        return replace(self, columns={**self.columns, names.LOGITS: logits})
+
+    def feeds(self, part: onnx.ModelProto) -> bool:
+        """Whether they hold all that a head or a layer takes."""
+        found = (self.columns.get(port.name) for port in ports_of(part.graph))
+        return all(
+            each is not None and port.fits(each.shape) for port, each in zip(ports_of(part.graph), found, strict=True)
+        )
+
+    def through(self, layer: onnx.ModelProto | None) -> "Scores":
+        """With a learned layer's logits in place of the backbone's."""
+        if layer is None:
+            return self
+        if not self.feeds(layer):
+            raise CalwrapError("The file's learned layer reads features that are no longer there. Pass --learn.")
+        feeds = {value.name: self.columns[value.name] for value in layer.graph.input}
+        return self.with_logits(Session(layer.SerializeToString()).run(feeds, LAYER_ROWS)[names.LEARNED])
 
     @property
     def taps(self) -> list[Any]:

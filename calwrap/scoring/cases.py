@@ -21,6 +21,8 @@ def cases_of(rows: Rows, modality: Modality) -> np.ndarray:
     """A number for each row's case, from 0 in the order in which they first appear."""
     everyone = np.arange(len(rows))
     firsts = [] if (keys := modality.repeats(rows)) is None else [_first_with(keys)]
+    if rows.copy_of is not None:
+        firsts.append(_first_with(rows.copy_of))
     if rows.ids is not None:  # a missing id joins nothing
         firsts.append(np.where(np.isin(rows.ids, ("", "nan")), everyone, _first_with(rows.ids)))
     links = np.tile(everyone, len(firsts) + 1), np.concatenate([everyone, *firsts])
@@ -31,9 +33,10 @@ def labelled_cases(rows: Rows, modality: Modality, logits: Any, what: str, promi
     """Those of `cases_of`, in blocks where the source model's mistakes come in runs. It says where rows repeat."""
     cases = cases_of(rows, modality)
     count = int(cases.max()) + 1
-    if count < len(rows) * (1 if promising else NOTICEABLE):
+    given = int(rows.originals.sum())
+    if count < given * (1 if promising else NOTICEABLE):
         warn(
-            f"The {len(rows):,} {what} are {count:,} cases: the others repeat an input or share an id. "
+            f"The {given:,} {what} are {count:,} cases: the others repeat an input or share an id. "
             "Every figure is about rows, and its interval allows for that."
         )
     elif promising and rows.ids is None and (tied := len(rows) - len(np.unique(rows.hashes))):

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from calwrap import __version__
+from calwrap.inputs.modality import row_count
 from calwrap.runtime.answer_tables import Answers
 from calwrap.runtime.predictions import records
 from calwrap.schema.errors import CalwrapError, listing
@@ -43,6 +45,7 @@ class Service:
     def __init__(self, registry: Registry) -> None:
         self.registry, self.models, self.limits = registry, registry.models, registry.settings.limits
         self.admission, self._decoders = Admission(self.limits, registry.settings.token), ThreadPoolExecutor(4)
+        self._scraper = ThreadPoolExecutor(1)  # waiting for other workers must not hold up a request
 
     def _served(self, request: Request) -> Served:
         name = request.path_params.get("name")
@@ -88,7 +91,9 @@ class Service:
         parsed = await self._offloaded(
             len(body) < INLINE_BYTES, protocol.read_request, body, length, *ports, self.limits, images
         )
-        (outputs,) = await served.batcher.answer([parsed.feeds])
+        count = row_count(parsed.feeds)
+        ids = [f"{parsed.id}[{row}]" if count > 1 else parsed.id for row in range(count)] if parsed.id else []
+        (outputs,) = await served.batcher.answer([served.named(parsed.feeds, ids)])
         content, head = await self._offloaded(
             outputs["logits"].size < 2**12, protocol.write_response, served.name, parsed, outputs
         )
@@ -115,7 +120,10 @@ class Service:
         return read_uploads(request.headers.get("content-type", ""), body, self.limits)
 
     async def _answer_rows(self, served: Served, asked: TableRequest) -> Response:
-        feeds = [rows.readable() for _, rows in asked.parts]
+        feeds = [
+            replace(rows, feeds=served.named(rows.feeds, rows.ids.to_pylist() if rows.named else ())).readable()
+            for _, rows in asked.parts
+        ]
         readable = list(filter(None, feeds))
         outputs = iter(await served.batcher.answer(readable) if readable else ())
         predictions: list[Prediction] = []
@@ -131,7 +139,13 @@ class Service:
         model, uploads = served.model, self._uploads(request, body)
         headers, pixels = await self._offloaded(len(body) < INLINE_BYTES, open_uploads, uploads, self.limits)
         decoded = await self._offloaded(max(len(body), pixels) < INLINE_BYTES, decode_uploads, model, headers)
-        readable = [each for each in decoded if not isinstance(each, CalwrapError)]
+        if (ids := request.query_params.getlist("id")) and len(ids) != len(uploads):
+            raise CalwrapError(f"The request has {len(uploads)} files and {len(ids)} ids. Give an id for each.")
+        readable = [
+            served.named(each, ids[at : at + 1])
+            for at, each in enumerate(decoded)
+            if not isinstance(each, CalwrapError)
+        ]
         answers = iter(await served.batcher.answer(readable) if readable else ())
         predictions = [
             {"path": path}
@@ -155,7 +169,10 @@ class Service:
         return as_json({"format": 1, "models": manifests, "forms": forms})
 
     async def metrics(self, request: Request) -> Response:
-        text = await self._offloaded(False, lambda: exposition(self.models, self.registry.summed()))
+        def scraped() -> bytes:
+            return exposition(self.models, self.registry.summed(), self.registry.settings.workers == 1)
+
+        text = await asyncio.wrap_future(self._scraper.submit(scraped))
         return Response(text, headers={"content-type": CONTENT_TYPE_LATEST})
 
 

@@ -13,7 +13,9 @@ Job = Sequence[Arrays]  # one request's batches
 class Batcher:
     """Used from the event loop alone."""
 
-    def __init__(self, model: LoadedModel, batch_size: int, observe: Callable[[list[Arrays]], list[Arrays]]) -> None:
+    def __init__(
+        self, model: LoadedModel, batch_size: int, observe: Callable[[list[Arrays], list[Arrays]], list[Arrays]]
+    ) -> None:
         self._model, self._batch_size, self._observe = model, batch_size, observe
         self._thread = ThreadPoolExecutor(1)
         self._waiting: list[tuple[Job, asyncio.Future[list[Arrays]]]] = []
@@ -40,7 +42,8 @@ class Batcher:
 
     def _run(self, jobs: list[Job]) -> list[list[Arrays] | Exception]:
         try:
-            outputs = self._observe(self._model.run([feeds for job in jobs for feeds in job], self._batch_size))
+            batches = [feeds for job in jobs for feeds in job]
+            outputs = self._observe(batches, self._model.run(batches, self._batch_size))
         except Exception as error:
             if len(jobs) > 1 and isinstance(error, CalwrapError):  # one request's input must not fail its neighbours
                 return [self._run([job])[0] for job in jobs]

@@ -15,7 +15,7 @@ from calwrap.serving.served import Served
 from calwrap.serving.tallies import BUCKETS, WINDOW, Snapshot
 
 LEAST_ROWS = 50
-SIGNALS = ("confidence", "coverage", "novelty", "class_mix")
+SIGNALS = ("confidence", "coverage", "novelty", "class_mix", "columns")
 COUNTERS = {
     "requests": ("Inference requests.", ["status"]),
     "predictions": ("Rows scored.", []),
@@ -31,6 +31,7 @@ GAUGES = {
     "estimated_accuracy": (f"On the last {WINDOW} rows, with no labels. Not to be trusted under drift.", []),
     "drift": (f"How far the last {WINDOW} answers are from those expected, in deviations.", []),
     "drifted": ("1 if this signal is among those that have moved.", ["signal"]),
+    "column_drift": (f"The share of the last {WINDOW} rows that has moved in a table's column.", ["column"]),
 }
 HISTOGRAMS = {"seconds": ("request_seconds", "Time to answer."), "confidence": ("confidence", "Of each row.")}
 HISTOGRAMS["novelty"] = ("novelty", "Of each row.")
@@ -38,17 +39,20 @@ HISTOGRAMS["novelty"] = ("novelty", "Of each row.")
 Sample = tuple[str, list[str], float]  # a family, its labels after the model's name, and the value
 
 
-def exposition(models: Mapping[str, Served], snapshots: Mapping[str, Snapshot]) -> bytes:
-    return generate_latest(_Families(models, snapshots))
+def exposition(models: Mapping[str, Served], snapshots: Mapping[str, Snapshot], alone: bool = True) -> bytes:
+    """Unless this process serves `alone`, its own memory and time would be those of whichever worker was asked."""
+    return generate_latest(_Families(models, snapshots, alone))
 
 
 @dataclass(frozen=True)
 class _Families(Collector):
     models: Mapping[str, Served]
     snapshots: Mapping[str, Snapshot]
+    alone: bool
 
     def collect(self) -> Iterator[Metric]:
-        yield from PROCESS_COLLECTOR.collect()
+        if self.alone:
+            yield from PROCESS_COLLECTOR.collect()
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
         for kind, table in (CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES):
             for name, (text, labels) in table.items():
@@ -95,3 +99,7 @@ def _gauges(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
     yield "drift", [], found.score if found else 0
     moved = {each.signal for each in found.moved} if found else set()
     yield from (("drifted", [signal], signal in moved) for signal in SIGNALS)
+    if served.expected.table:
+        sizes = {each.column: each.size for each in found.columns} if found else {}
+        for at, name in enumerate(served.model.modality.column_names):
+            yield "column_drift", [name], sizes.get(at, 0)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from calwrap.data.tables.header import word_of
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.sessions import Threads
-from calwrap.schema.errors import CalwrapError, cause
+from calwrap.schema.errors import CalwrapError, cause, listing
 from calwrap.serving.limits import Limits
 from calwrap.serving.served import Served
 from calwrap.serving.tallies import Snapshot, Tally
@@ -67,5 +68,10 @@ def _check_successor(old: LoadedModel, new: LoadedModel) -> None:
     before, after = old.modality.form()["takes"], new.modality.form()["takes"]
     if before != after:
         raise CalwrapError(f"the new file takes {after}, and clients send {before}")
+    if old.manifest.classes != new.manifest.classes:
+        raise CalwrapError(f"the new file has other classes: {listing(new.manifest.classes, 6)}")
+    sent = old.modality.input_words
+    if before == "rows" and (lacking := [name for name in new.modality.column_names if word_of(name) not in sent]):
+        raise CalwrapError(f"the new file needs columns that clients do not send: {listing(lacking, 6)}")
     if probe := new.modality.probe():
         new.run([probe], 1)

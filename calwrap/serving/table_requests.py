@@ -42,7 +42,12 @@ def from_json(model: LoadedModel, body: bytes, limits: Limits) -> TableRequest:
     limits.check_rows(len(given))
     if keys == ["texts"] and not all(isinstance(each, str) for each in given):
         raise CalwrapError('Each of "texts" must be a string.')
-    table = Frame.of({modality.column_names[0]: given}, TITLE) if keys == ["texts"] else Frame.of_records(given, TITLE)
+    texts = {modality.column_names[0]: given} if keys == ["texts"] else {}
+    if texts and "ids" in document:
+        if not isinstance(document["ids"], list) or len(document["ids"]) != len(given):
+            raise CalwrapError('"ids" must be a list, with an id for each of "texts".')
+        texts["id"] = document["ids"]
+    table = Frame.of(texts, TITLE) if keys == ["texts"] else Frame.of_records(given, TITLE)
     return TableRequest([(keys[0], block) for block in feed_blocks(modality, table)])
 
 

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
@@ -20,6 +21,7 @@ from calwrap.serving.registry import Registry, Settings, Snapshots
 from calwrap.system.notices import LOG
 
 SHUTDOWN_SECONDS = 25  # inside the 30 that Kubernetes and Docker Swarm allow
+STALLED_SECONDS = 1.0
 HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
@@ -86,16 +88,24 @@ def supervise(settings: Settings, count: int, listener: socket.socket, announce:
 
 
 def _relay(askers: list[Connection], tellers: list[Connection]) -> None:
-    """The worker that is asked for /metrics asks here for the others' counts."""
+    """The worker that is asked for /metrics asks here for the others' counts. A stalled one's last will do."""
+    latest: dict[Connection, Snapshots] = {}
+    asked: set[Connection] = set()
     with contextlib.suppress(EOFError, OSError):
         while True:
             ready = wait(askers)
             for asker in (each for each in askers if each in ready):
                 asker.recv()
                 others = [teller for own, teller in zip(askers, tellers, strict=True) if own is not asker]
-                for teller in others:
+                for teller in set(others) - asked:
                     teller.send(None)
-                asker.send([teller.recv() for teller in others])
+                asked.update(others)
+                deadline = time.monotonic() + STALLED_SECONDS
+                for teller in others:
+                    if teller.poll(max(0.0, deadline - time.monotonic())):
+                        latest[teller] = teller.recv()
+                        asked.remove(teller)
+                asker.send([latest[teller] for teller in others if teller in latest])
 
 
 def _worker(settings: Settings, listener: socket.socket, asks: Connection, tells: Connection) -> None:

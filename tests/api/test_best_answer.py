@@ -63,7 +63,7 @@ def test_a_calibrator_that_loses_accuracy_is_noticed():
     rows = weighted(4000, bias=0)
     folded = FoldedRows(gaps_of(rows["logits"]), rows["labels"], np.arange(4000) % 4, [1.0] * 5)
     biased = ScoreMap(1.0, "mine", (Linear(np.zeros(2), np.array([0.0, 1.5])),))
-    assert folded.lose_accuracy([biased] * 4) and not folded.lose_accuracy([ScoreMap(3.0)] * 4)
+    assert folded.lose_accuracy([biased] * 4, True) and not folded.lose_accuracy([ScoreMap(3.0)] * 4, False)
 
 
 def test_one_verdict_in_the_terminal_the_json_and_the_report(cli):

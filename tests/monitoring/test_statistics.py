@@ -11,13 +11,13 @@ from calwrap.calibration.rates import clopper_pearson
 from calwrap.monitoring import drift
 from calwrap.monitoring.answers import Answered
 from calwrap.monitoring.estimates import in_new_mix, likeliest_mix, transported
+from calwrap.monitoring.spans import by_count
 from calwrap.monitoring.spot_checks import powered_accuracy
-from calwrap.monitoring.windows import bounds
 
 
 def answered(probabilities):
     label, none = probabilities.argmax(1), np.zeros(len(probabilities), int)
-    return Answered(label, label, probabilities.max(1), none, none, none - 1, probabilities)
+    return Answered(label, label, probabilities.max(1), none, none, none - 1, probabilities, probabilities[:, :0])
 
 
 def test_deviations_are_the_root_of_scipys_g(monkeypatch):
@@ -65,4 +65,4 @@ def test_the_paired_test_is_mcnemars_and_counts_a_case_once():
 
 def test_windows_take_every_row_once():
     for rows in range(1, 400):
-        assert [row for each in bounds(rows, 100) for row in range(rows)[each]] == list(range(rows))
+        assert [row for each in by_count(rows, 100, None) for row in range(rows)[each.rows]] == list(range(rows))

@@ -113,7 +113,7 @@ def test_waiting_requests_share_a_run_by_shape_and_a_bad_one_fails_alone(models,
     monkeypatch.setattr(model.session, "run", lambda feeds: shapes.append(feeds["image"].shape) or run(feeds))
 
     async def together(sizes):
-        batcher = Batcher(model, 64, lambda outputs: outputs)
+        batcher = Batcher(model, 64, lambda feeds, outputs: outputs)
         jobs = (batcher.answer([{"image": np.zeros((1, *size), np.uint8)}]) for size in sizes)
         return await asyncio.gather(*jobs, return_exceptions=True)
 

@@ -67,6 +67,9 @@ class Block:
     def rows(self, start: int, stop: int) -> "Block":
         return replace(self, columns=[each[start:stop] for each in self.columns], numbers=self.numbers[start:stop])
 
+    def take(self, rows: np.ndarray) -> "Block":
+        return replace(self, columns=[each.take(rows) for each in self.columns], numbers=self.numbers[rows])
+
     def only(self, positions: Sequence[int]) -> "Block":
         headings = [self.headings[at] for at in positions]
         return replace(self, headings=headings, columns=[self.columns[at] for at in positions])

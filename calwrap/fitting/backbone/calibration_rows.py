@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from calwrap.data import provenance
+from calwrap.data.late_labels import read_with_labels
 from calwrap.data.matching import matched, settled_numbering
 from calwrap.data.provenance import TrainingRecord
 from calwrap.data.reading import read
 from calwrap.data.roles import Roles, column_names
 from calwrap.data.rows import WHOLE, Dataset, Rows
 from calwrap.data.splits import as_trained
+from calwrap.data.weighting import uniform, weighed
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.manifest import FittedRows
 from calwrap.schema.options import Names
 from calwrap.schema.reading import Reading
-from calwrap.system.notices import warn
+from calwrap.system.notices import note, warn
 
 UNKNOWN = TrainingRecord()
 
@@ -30,6 +32,18 @@ class CalibrationData:
     trained_on: TrainingRecord
     reading: Reading  # with the numbering that the labels have settled
     left_out: tuple[str, ...]  # columns
+    unlabelled: Rows | None = None  # rows like these, which `--labels` passed over
+
+    def representative(self, promising: bool, seed: int) -> "CalibrationData":
+        """Where `review` picked the rows, they are weighed by their chances. A promise needs them all alike."""
+        if self.rows.chance is None:
+            return self
+        if not promising:
+            note("Each row is weighed by the chance that it had of being labelled")
+            return replace(self, rows=weighed(self.rows))
+        rows = uniform(self.rows, seed)
+        note(f"A promise needs an even sample, so {len(rows):,} of the {len(self.rows):,} reviewed rows are used")
+        return replace(self, rows=rows)
 
     def unseen(self, promising: bool) -> "CalibrationData":
         """Check for rows that the model was trained on. A promise goes ahead only without them."""
@@ -49,7 +63,9 @@ class CalibrationData:
 
     def fitted_rows(self) -> FittedRows:
         others = [self.training] if self.training and self.training.fingerprint != self.trained_on.fingerprint else []
-        return FittedRows(self.trained_on.hashes, provenance.short_hashes([self.rows, *others]))
+        return FittedRows(
+            self.trained_on.hashes, provenance.short_hashes([self.rows.take(self.rows.originals), *others])
+        )
 
 
 def calibration_data(
@@ -79,7 +95,9 @@ def calibration_data(
         )
     training = training and matched(cut, training, classes, numbering)
     reading = replace(dataset.reading, label_numbers=numbering)
-    return CalibrationData(dataset.name, split, rows, training, trained_on, reading, dataset.left_out)
+    return CalibrationData(
+        dataset.name, split, rows, training, trained_on, reading, dataset.left_out, dataset.unlabelled
+    )
 
 
 def roles_of(options: CalibrationOptions, text: Names = None) -> Roles:
@@ -93,7 +111,10 @@ def labelled_rows(data: object, modality: Modality, options: CalibrationOptions,
         raise CalwrapError("Pass --data: labelled rows that the model was not trained on.")
     if text and modality.form()["takes"] != "text" and not modality.tokenizer:
         raise CalwrapError(f"--text is for a text model, and this one takes {modality.description()}.")
-    dataset = read(data, roles_of(options, text), modality, options.download)
+    if options.labels is None:
+        dataset = read(data, roles_of(options, text), modality, options.download)
+    else:
+        dataset = read_with_labels(data, options.labels, roles_of(options, text), modality, options.download)
     if options.id is None and modality.reading.id_column and dataset.any_rows().ids is None:
         found = f'The file was made with the id column "{modality.reading.id_column}", and {dataset.title} has none'
         if options.promises:

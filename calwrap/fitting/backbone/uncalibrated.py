@@ -6,7 +6,16 @@ import onnx
 
 from calwrap.inputs.modality import Modality
 from calwrap.schema.figures import Epoch
-from calwrap.schema.manifest import InputSpec, Manifest, Quantization, Source, TunedThreshold
+from calwrap.schema.manifest import InputSpec, Learning, Manifest, Quantization, Source, TaughtRows, TunedThreshold
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What `--learn` left, in this run or an earlier one."""
+
+    record: Learning
+    layer: onnx.ModelProto | None  # None where none has gained anything
+    taught: TaughtRows | None
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,16 @@ class UncalibratedModel:
     quantization: Quantization | None = None
     earlier: Manifest | None = None  # of the calwrap file that it was taken from
     tuned_threshold: TunedThreshold | None = None
+    earlier_head: onnx.ModelProto | None = None
+    learned: Learned | None = None
+
+    @property
+    def layer(self) -> onnx.ModelProto | None:
+        return self.learned.layer if self.learned else None
+
+    @property
+    def taught(self) -> TaughtRows | None:
+        return self.learned.taught if self.learned else None
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -190,6 +190,14 @@ class CalibrationOptions(RowOptions):
         },
         displaces=("temperature", "coverage"),
     )
+    learn: bool = option(
+        False,
+        CONFIDENCE,
+        "Refit the model's last layer on --data first, and keep that if it is more accurate.",
+        kind="switch",
+        single_label=True,
+        clashes={"adapt": "one learns from labels, and the other without them"},
+    )
     shift: str = option(
         "T0",
         CONFIDENCE,

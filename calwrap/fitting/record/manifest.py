@@ -17,6 +17,7 @@ from calwrap.fitting.record.baseline import Baseline, Calibration, ClassMedians
 from calwrap.fitting.stages.head import FittedHead
 from calwrap.graph.head.decision import Costs
 from calwrap.graph.head.prior import Prior
+from calwrap.graph.layer import with_layer
 from calwrap.inputs.modality import Modality
 from calwrap.metrics.binned import DEFAULT_BINS
 from calwrap.monitoring.expectation import Expectation
@@ -52,7 +53,10 @@ def calibration_of(
     multi_label = judged.labels.ndim == 2
     weights = head.prior.ratios[judged.labels] if head.prior else None
     manifest = Manifest(
-        format=max(3 if head.relabels or goals.tuned else 2 if goals.overrules else 1, model.modality.least_format),
+        format=max(
+            3 if head.relabels or goals.tuned or model.layer else 2 if goals.overrules else 1,
+            model.modality.least_format,
+        ),
         classes=model.classes,
         multi_label=multi_label,
         temperature=head.scaling.score_map.temperature,
@@ -68,6 +72,7 @@ def calibration_of(
         prior=_prior_record(head.prior) if head.prior else None,
         adaptation=adaptation,
         tuned_threshold=model.tuned_threshold if goals.tuned else None,
+        learning=model.learned.record if model.learned else None,
         options=asked(options),
         quantization=model.quantization,
         taps=len(head.tap_widths) if head.novelty else 0,
@@ -81,7 +86,9 @@ def calibration_of(
     graph = head.build()
     baseline = None if multi_label else Baseline(head.scaling.score_map, ClassMedians.of(judged, head.classes))
     fitted_rows = labelled.fitted_rows if labelled.data.sketch else provenance.blurred(labelled.fitted_rows)
-    return Calibration(manifest, graph, baseline, fitted_rows, _expectation(graph, fitted, manifest, options))
+    fitted_rows = replace(fitted_rows, taught=model.taught)
+    whole = with_layer(graph, model.layer) if model.layer else graph
+    return Calibration(manifest, whole, baseline, fitted_rows, _expectation(graph, fitted, manifest, options))
 
 
 def _guarantee(fitted: FittedHead, labelled: Labelled, options: CalibrationOptions) -> Guarantee | None:
@@ -125,13 +132,15 @@ def _cost_table(costs: Costs | None) -> CostTable | None:
     )
 
 
-def figures_of(fitted: FittedHead, goals: Goals, options: CalibrationOptions) -> CalibrationFigures:
+def figures_of(
+    fitted: FittedHead, goals: Goals, options: CalibrationOptions, originals: np.ndarray
+) -> CalibrationFigures:
     outcomes = fitted.decided.outcomes[fitted.reported_rows()]
     figures: CalibrationFigures = {
         "method": options.temperature if isinstance(options.temperature, str) else "fixed",
-        "n": len(outcomes.labels),
+        "n": int(originals[fitted.reported_rows()].sum()),
         "cross_fitted": fitted.decided.cross_fitted,
-        "reference_rows": len(fitted.evidence.partition.reference),
+        "reference_rows": int(originals[fitted.evidence.partition.reference].sum()),
         "alerts": alerts(class_figures(outcomes, goals.classes, DEFAULT_BINS), fitted.decided.promises),
         "selective_error_interval": set_intervals(outcomes)["selective_error"],
         **outcomes.figures(DEFAULT_BINS, _cost_table(goals.costs)),
@@ -144,7 +153,7 @@ def figures_of(fitted: FittedHead, goals: Goals, options: CalibrationOptions) ->
 def data_record(
     data: CalibrationData, modality: Modality, backbone: Backbone, options: CalibrationOptions
 ) -> DataRecord:
-    splits = {data.split: data.rows} | ({"train": data.training} if data.training else {})
+    splits = {data.split: data.rows.take(data.rows.originals)} | ({"train": data.training} if data.training else {})
     fingerprints = {name: rows.fingerprint for name, rows in splits.items()}
     if data.trained_on.fingerprint:
         fingerprints["train"] = data.trained_on.fingerprint
@@ -153,7 +162,7 @@ def data_record(
     return DataRecord(
         name=data.name,
         split=data.split,
-        rows=len(data.rows),
+        rows=int(data.rows.originals.sum()),
         shift=options.shift,
         val_share=data.trained_on.val_share,
         fingerprints=fingerprints,

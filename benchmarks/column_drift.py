@@ -1,0 +1,123 @@
+"""python -m benchmarks.column_drift FOLDER: is the column that changed named, and what are reviewed labels worth?
+
+With `time` after the folder, it times `monitor` against NannyML instead. Set NANNYML_PYTHON to a Python that has it.
+"""
+
+import os
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+
+import calwrap
+from benchmarks.table_models import adult_splits
+from benchmarks.timing import Row, seconds
+from calwrap.calibration.sampling import chances_for
+from calwrap.monitoring.spot_checks import powered_accuracy, weighed_accuracy
+from tests.pipelines import prepared
+
+WINDOW, QUIET_RUNS, DRAWS, BUDGET = 1000, 30, 2000, 200
+PEER = """
+import os, sys, time
+os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
+import nannyml, pandas
+reference, rows = (pandas.read_csv(each).drop(columns=["person", "label"], errors="ignore") for each in sys.argv[1:])
+drift = nannyml.UnivariateDriftCalculator(column_names=list(reference), chunk_size=1000).fit(reference)
+started = time.perf_counter()
+drift.calculate(pandas.read_csv(sys.argv[2]))
+print(time.perf_counter() - started)
+"""
+
+
+def named_first(model: str, test: pd.DataFrame) -> None:
+    numbers = list(test.select_dtypes("number"))
+    words = [name for name in test if name not in numbers]
+    changes: dict[str, tuple[list[str], Callable[[pd.Series], pd.Series]]] = {
+        "Multiplied by 12": (numbers, lambda own: own * 12),
+        "Divided by 10": (numbers, lambda own: own // 10),
+        "Holding another column's values": (numbers, lambda own: test[numbers[numbers.index(own.name) - 1]]),
+        "Its two commonest categories swapped": (words, _swapped),
+        "Emptied": (numbers + words, lambda own: own.mask(own.notna())),
+        "A new category in a tenth of the rows": (words, lambda own: own.mask(np.arange(len(own)) % 10 == 0, "new")),
+    }
+    print("| One column is | Windows that name it first |\n|---|--:|")
+    for title, (columns, change) in changes.items():
+        hits = []
+        for name in columns:
+            windows = calwrap.monitor(model, data=test.assign(**{name: change(test[name])}))["windows"]
+            hits += [[each["column"] for each in window["columns"][:1]] == [name] for window in windows]
+        print(f"| {title} | {sum(hits)} of {len(hits)} |", flush=True)
+
+
+def _swapped(own: pd.Series) -> pd.Series:
+    first, second = own.value_counts().index[:2]
+    return own.replace({first: second, second: first})
+
+
+def quiet_windows(pipeline: object, rows: pd.DataFrame, out: Path) -> None:
+    """Each run has other calibration rows, from 500 to 9,000 of them."""
+    flags = []
+    for run in range(QUIET_RUNS):
+        shuffled, size = rows.sample(frac=1, random_state=run), (500, 2000, 9000)[run % 3]
+        calwrap.wrap(pipeline, data=shuffled[:size], out=out)
+        windows = calwrap.monitor(out, data=shuffled[size:].drop(columns="label"))["windows"]
+        flags += [(bool(each["columns"]), each["drift"]) for each in windows]
+    named, drifted = np.sum(flags, 0)
+    print(f"Of {len(flags)} quiet windows, {named} name a column, and {drifted} are called drifted")
+
+
+def intervals(model: str, title: str, rows: pd.DataFrame) -> None:
+    outputs = calwrap.Predictor(model).predict(rows)
+    right = np.array(calwrap.Predictor(model).classes)[outputs["label"]] == rows["label"].to_numpy()
+    sure = outputs["confidence"].astype(float)
+    chance = chances_for(np.where(outputs["reason"] >= 2, 0, sure), BUDGET)
+    random, found = np.random.default_rng(0), []
+    for _ in range(DRAWS):
+        picked, plain = random.random(len(rows)) < chance, random.permutation(len(rows))[:BUDGET]
+        reviewed = weighed_accuracy(right[picked], sure[picked], sure, chance[picked])[1]
+        found.append((*reviewed, *powered_accuracy(right[plain], sure[plain], sure)[1]))
+    low, high, plain_low, plain_high = np.transpose(found)
+    width = np.mean(high - low) / np.mean(plain_high - plain_low)
+    covered = np.mean((low <= right.mean()) & (right.mean() <= high))
+    print(f"| {title} | {right.mean():.3f} | {covered:.1%} | {width:.2f} |")
+
+
+def against_nannyml(model: str, folder: Path, test: pd.DataFrame) -> None:
+    """calwrap's time is that of the whole of `monitor`, with the model's scores already in the cache."""
+    ratios = []
+    if python := os.environ.get("NANNYML_PYTHON"):
+        test.sample(100_000, replace=True, random_state=0).to_csv(rows := folder / "long.csv", index=False)
+        calwrap.monitor(model, data=rows)
+        for _ in range(2):
+            peer = subprocess.run([python, "-c", PEER, folder / "val.csv", rows], check=True, capture_output=True)
+            ratios.append(float(peer.stdout) / seconds(lambda: calwrap.monitor(model, data=rows)))
+    print(Row("`monitor` on 100,000 rows of Adult", "NannyML's drift by column", ratios, speed_up=True))
+
+
+def main(folder: Path, parts: list[str]) -> None:
+    splits = adult_splits(folder)
+    inputs = splits["train"].drop(columns="label")
+    numbers, words = list(inputs.select_dtypes("number")), list(inputs.select_dtypes(exclude="number"))
+    pipeline = prepared(numbers, words, LGBMClassifier(verbose=-1)).fit(inputs, splits["train"]["label"])
+    model = calwrap.wrap(pipeline, data=splits["val"], out=folder / "adult.onnx")["path"]
+    test = splits["test"]
+    if "time" in parts:
+        against_nannyml(model, folder, test.drop(columns="label"))
+        return
+    print("| Rows | Accuracy | Covered | Width, against random labels |\n|---|--:|--:|--:|")
+    intervals(model, "Adult", test)
+    intervals(model, "Adult, with every age halved", test.assign(age=test["age"] // 2))
+    flipped = test["label"].mask(test["age"] < 25, ">50K")
+    intervals(model, "Adult, where the rule changes for those under 25", test.assign(label=flipped))
+    named_first(model, test.drop(columns="label"))
+    quiet_windows(pipeline, pd.concat([splits["val"], test]), folder / "quiet.onnx")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(Path(sys.argv[1]), sys.argv[2:])

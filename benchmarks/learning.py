@@ -1,0 +1,136 @@
+"""python -m benchmarks.learning FOLDER [office|electricity|time…]: what `wrap --learn` wins back.
+
+Each Office-Caltech model is a pretrained ResNet-18 at 128 pixels, with a linear head for one domain.
+"""
+
+import itertools
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+
+import calwrap
+from benchmarks.shift import pixels
+from benchmarks.shift_models import office
+from benchmarks.subjects import MEAN, STD
+from benchmarks.table_models import data_file
+from benchmarks.timing import Row, time_ratios
+from calwrap.inputs.images.sets import load
+
+DOMAINS, LABELS = ("amazon", "caltech", "dslr", "webcam"), 100
+WINDOW, SHARE, REMEMBERED = 1000, 0.05, 10  # of electricity: rows, the share labelled, and windows whose labels count
+Images = tuple[np.ndarray, np.ndarray]
+
+
+def shuffled(domain: str) -> Images:
+    rows = load(office(domain)).split("all")
+    order = np.random.default_rng(0).permutation(len(rows))
+    return pixels(rows)[order], rows.labels[order]
+
+
+def part(images: Images, start: int, stop: int | None = None) -> Images:
+    return images[0][start:stop], images[1][start:stop]
+
+
+@torch.no_grad()
+def source_file(images: Images, out: Path) -> Path:
+    """The first 40% of the rows train its head, and the next 25% calibrate it."""
+    if not out.exists():
+        count = len(images[1])
+        train, labels = part(images, 0, count * 40 // 100)
+        network: Any = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+        tensors = torch.from_numpy(((train / 255 - MEAN) / STD).astype(np.float32)).permute(0, 3, 1, 2)
+        fitted = LogisticRegression(max_iter=500).fit(torch.cat(list(map(network, tensors.split(16)))), labels)
+        network.reset_classifier(10)
+        network.fc.load_state_dict({"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)})
+        val = part(images, count * 40 // 100, count * 65 // 100)
+        calwrap.export(
+            torch.nn.Sequential(network).eval(), data=val, size=128, mean=MEAN, std=STD, rehearse="off", out=out
+        )
+    return out
+
+
+def figures(model: Any, rows: Any) -> tuple[float, float]:
+    found = calwrap.evaluate(model, data=rows)["sets"]["T0"]["calibrated"]
+    return found["accuracy"], found["ece"]
+
+
+def domains(folder: Path) -> None:
+    images = {name: shuffled(name) for name in DOMAINS}
+    out, table = folder / "renewed.onnx", []
+    print("| From | To | The old file | `--adapt` | `--learn` | Old ECE | New ECE |\n|---|---|--:|--:|--:|--:|--:|")
+    for source, target in itertools.permutations(DOMAINS, 2):
+        old, test = source_file(images[source], folder / f"{source}.onnx"), part(images[target], LABELS)
+        calwrap.wrap(old, data=part(images[target], 0, LABELS), same=True, learn=True, out=out)
+        before, learned = figures(old, test), figures(out, test)
+        try:
+            calwrap.wrap(old, adapt={"images": test[0]}, coverage=0.9, out=out)
+            adapted = figures(out, test)[0]
+        except calwrap.CalwrapError:  # then the old file stays
+            adapted = before[0]
+        table.append((before[0], adapted, learned[0], before[1], learned[1]))
+        print(f"| {source} | {target} | {' | '.join(f'{each:.3f}' for each in table[-1])} |", flush=True)
+    print(f"| Mean | | {' | '.join(f'{each:.3f}' for each in np.mean(table, 0))} |")
+    for name in DOMAINS[:2]:
+        rest = part(images[name], len(images[name][1]) * 65 // 100)
+        unshifted(name, folder / f"{name}.onnx", part(rest, 0, LABELS), part(rest, LABELS), out)
+
+
+def unshifted(title: str, old: Path, rows: Any, test: Any, out: Path) -> None:
+    calwrap.wrap(old, data=rows, same=True, out=out)
+    plain = figures(out, test)
+    learning = calwrap.wrap(old, data=rows, same=True, learn=True, out=out)["model"]["learning"]
+    found = (f"{accuracy:.3f} and {ece:.3f}" for accuracy, ece in (figures(old, test), plain, figures(out, test)))
+    print(f"Unshifted {title}, accuracy and ECE of the old file, `--same`, `--learn`: {'; '.join(found)}. {learning}")
+
+
+def electricity(folder: Path) -> None:
+    rows = pd.read_csv(data_file("tabular", "electricity.csv")).rename_axis("id").reset_index()
+    first, inputs = rows[:15_000].sample(frac=1, random_state=0), list(rows.columns[1:-1])
+    forest = RandomForestClassifier(60, min_samples_leaf=3, random_state=0).fit(
+        first[:10_000][inputs], first[:10_000]["label"]
+    )
+    static, live, sheet = folder / "static.onnx", folder / "live.onnx", folder / "sheet.csv"
+    calwrap.wrap(forest, data=first[10_000:12_000], coverage=0.8, novelty_rate=0, out=static)
+    unshifted("electricity", static, first[12_000:13_000], first[13_000:], live)
+    live.write_bytes(static.read_bytes())
+    sheets, outcomes = [], []
+    for start in range(15_000, len(rows) - WINDOW + 1, WINDOW):
+        window = rows[start : start + WINDOW]
+        answers = [calwrap.Predictor(each).predict(window) for each in (static, live)]
+        outcomes.append([(each["label"] == window["label"], ~each["abstain"]) for each in answers])
+        calwrap.review(live, data=window.drop(columns="label"), budget=round(SHARE * WINDOW), csv=sheet, seed=start)
+        picked = pd.read_csv(sheet)
+        sheets.append(picked.assign(label=rows["label"][picked["id"]].to_numpy()))
+        labels = pd.concat(sheets[-REMEMBERED:])
+        calwrap.wrap(
+            live, data=rows[: start + WINDOW][-REMEMBERED * WINDOW :], labels=labels, same=True, learn=True, out=live
+        )
+    for title, (right, answered) in zip(("Static", "Renewed"), np.transpose(outcomes, (1, 2, 0, 3)), strict=True):
+        error = 1 - right[answered].mean()
+        print(f"{title}: accuracy {right.mean():.3f}, answered {answered.mean():.3f}, error {error:.3f}")
+
+
+def time(folder: Path) -> None:
+    old, out = source_file(shuffled("amazon"), folder / "amazon.onnx"), folder / "timed.onnx"
+    rows = part(shuffled("caltech"), 0, 1000)
+    calwrap.wrap(old, data=rows, same=True, out=out)
+    ratios = time_ratios(
+        lambda: calwrap.wrap(old, data=rows, same=True, learn=True, out=out),
+        lambda: calwrap.wrap(old, data=rows, same=True, out=out),
+        3,
+    )
+    print(Row("`wrap --learn` on 1,000 cached rows", "`wrap --same`", ratios))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in sys.argv[2:] or ["office", "electricity", "time"]:
+        {"office": domains, "electricity": electricity, "time": time}[name](Path(sys.argv[1]))

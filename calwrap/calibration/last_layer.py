@@ -1,0 +1,105 @@
+"""Refit a model's last layer on a few labels: logits = a·z + f·W + b, where z are the old ones and f the features.
+
+W has a ridge, so few labels leave the model as it was. Folds choose the ridge.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+RIDGES = (3.0, 0.3, 0.03, 0.003)  # against the sum of the rows' losses, for features of unit length
+FLOOR = -20.0  # of an old log-probability, so that no class is beyond saving
+SLOPE_RIDGE, STEPS = 0.5, 40
+LEAST_GAIN = 1.0  # standard errors of log-loss
+
+
+@dataclass(frozen=True)
+class Layer:
+    slope: float
+    weights: np.ndarray  # [features + 1, classes]: the last row is the bias
+
+    def logits(self, old: np.ndarray, features: np.ndarray) -> np.ndarray:
+        return self.slope * old + features @ self.weights[:-1] + self.weights[-1]
+
+
+@dataclass(frozen=True)
+class Lessons:
+    old: np.ndarray  # log-probabilities, no lower than FLOOR
+    features: np.ndarray  # centred, and of about unit size
+    labels: np.ndarray
+    weights: np.ndarray  # with a mean of 1
+
+    def __getitem__(self, rows: np.ndarray) -> "Lessons":
+        return Lessons(self.old[rows], self.features[rows], self.labels[rows], self.weights[rows])
+
+    def losses(self, logits: np.ndarray) -> np.ndarray:
+        return -log_softmax(logits, 1)[np.arange(len(logits)), self.labels].clip(FLOOR)
+
+    def fit(self, ridge: float, start: Layer | None = None) -> Layer:
+        """With an infinite ridge, only the slope."""
+        design = np.column_stack([self.features, np.ones(len(self.old))]).astype(np.float32)
+        shape = design.shape[1], self.old.shape[1]
+        if math.isinf(ridge):
+            design, ridge = design[:, :0], 0.0
+        old, rows = self.old.astype(np.float32), np.arange(len(design))
+        weights = self.weights.astype(np.float32)
+        unit = 1 / max(float(old.std(1).mean()), 1.0)  # of the slope, so that it is as easy to move as the weights
+
+        def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+            slope, own = float(values[0]) * unit, values[1:].reshape(design.shape[1], shape[1]).astype(np.float32)
+            logits = slope * old + design @ own
+            logits -= logits.max(1, keepdims=True)
+            errors = np.exp(logits)
+            totals = errors.sum(1)
+            loss = weights @ (np.log(totals) - logits[rows, self.labels]).astype(float)
+            errors *= (weights / totals)[:, None]
+            errors[rows, self.labels] -= weights
+            penalty = (ridge * values[1:] @ values[1:] + SLOPE_RIDGE * (slope - 1) ** 2) / 2
+            by_slope = (float((errors * old).sum()) + SLOPE_RIDGE * (slope - 1)) * unit
+            return loss + penalty, np.r_[by_slope, (design.T @ errors + ridge * own).ravel()]
+
+        first = np.r_[1 / unit, np.zeros(design.shape[1] * shape[1])]
+        first = np.r_[start.slope / unit, start.weights.ravel()] if start else first
+        found = minimize(objective, first, jac=True, method="L-BFGS-B", options={"maxiter": STEPS, "ftol": 1e-5}).x
+        return Layer(float(found[0] * unit), found[1:].reshape(shape) if design.size else np.zeros(shape))
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    layer: Layer  # from all the rows
+    ridge: float
+    held_out: np.ndarray  # each row's logits, from a layer and a ridge that its fold did not choose
+
+
+def cross_fit(lessons: Lessons, folds: np.ndarray) -> CrossFitted:
+    logits = np.empty((len(RIDGES), *lessons.old.shape))
+    for fold in np.unique(folds):
+        held, rest, layer = lessons[folds == fold], lessons[folds != fold], None
+        for at, ridge in enumerate(RIDGES):
+            layer = rest.fit(ridge, layer)
+            logits[at, folds == fold] = layer.logits(held.old, held.features)
+    losses = np.array([lessons.weights * _scaled_losses(lessons, each) for each in logits])
+    held_out = np.empty(lessons.old.shape)
+    for fold in np.unique(folds):
+        held_out[folds == fold] = logits[losses[:, folds != fold].sum(1).argmin(), folds == fold]
+    best, layer = int(losses.sum(1).argmin()), None
+    for ridge in RIDGES[: best + 1]:
+        layer = lessons.fit(ridge, layer)
+    assert layer
+    return CrossFitted(layer, RIDGES[best], held_out)
+
+
+def gains(lessons: Lessons, new: np.ndarray, old: np.ndarray) -> bool:
+    """Whether the new logits are right more often, and better by log-loss once each has its best temperature."""
+    right = (new.argmax(1) == lessons.labels).astype(int) - (old.argmax(1) == lessons.labels)
+    gain = lessons.weights * (_scaled_losses(lessons, old) - _scaled_losses(lessons, new))
+    return bool(lessons.weights @ right > 0 and gain.mean() > LEAST_GAIN * gain.std() / math.sqrt(len(gain)))
+
+
+def _scaled_losses(lessons: Lessons, logits: np.ndarray) -> np.ndarray:
+    own = log_softmax(logits, 1).clip(FLOOR)
+    slope = Lessons(own, lessons.features[:, :0], lessons.labels, lessons.weights).fit(math.inf).slope
+    return lessons.losses(slope * own)
