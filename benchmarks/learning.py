@@ -100,6 +100,7 @@ def electricity(folder: Path) -> None:
     static, live, sheet = folder / "static.onnx", folder / "live.onnx", folder / "sheet.csv"
     calwrap.wrap(forest, data=first[10_000:12_000], coverage=0.8, novelty_rate=0, out=static)
     unshifted("electricity", static, first[12_000:13_000], first[13_000:], live)
+    new = folder / "new.onnx"
     live.write_bytes(static.read_bytes())
     sheets, outcomes = [], []
     for start in range(15_000, len(rows) - WINDOW + 1, WINDOW):
@@ -111,8 +112,9 @@ def electricity(folder: Path) -> None:
         sheets.append(picked.assign(label=rows["label"][picked["id"]].to_numpy()))
         labels = pd.concat(sheets[-REMEMBERED:])
         calwrap.wrap(
-            live, data=rows[: start + WINDOW][-REMEMBERED * WINDOW :], labels=labels, same=True, learn=True, out=live
+            live, data=rows[: start + WINDOW][-REMEMBERED * WINDOW :], labels=labels, same=True, learn=True, out=new
         )
+        new.replace(live)
     for title, (right, answered) in zip(("Static", "Renewed"), np.transpose(outcomes, (1, 2, 0, 3)), strict=True):
         error = 1 - right[answered].mean()
         print(f"{title}: accuracy {right.mean():.3f}, answered {answered.mean():.3f}, error {error:.3f}")

@@ -9,6 +9,7 @@ from calwrap.monitoring.assessment import Z
 
 FEW_MISTAKES = 4  # with fewer, or as few right answers, there is too little to regress on
 LEAST_VARIANCE = 0.6  # of that of the labels alone. It is estimated on few rows, which may flatter it
+LEAST_FORESEEN = 0.75  # of the variance that confidence expects
 SETTLED_WITHIN = 0.05
 
 
@@ -50,7 +51,7 @@ def weighed_accuracy(
     seen = float(terms @ terms) * len(terms) / max(1, len(terms) - 1)
     foreseen = float(weights**2 @ (sure * (1 - sure)))
     accuracy = float(np.clip(every.mean() + bias, 0, 1))
-    variance = max(seen, (seen + foreseen) / 2) + every.var() / len(every)
+    variance = max(seen, LEAST_FORESEEN * foreseen) + every.var() / len(every)
     kish = 1 / float(weights @ weights)
     if min(right.sum(), (~right).sum()) < FEW_MISTAKES or not 0 < accuracy < 1:
         return _wilson(float(weights @ right), kish)

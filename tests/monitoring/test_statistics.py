@@ -21,7 +21,7 @@ def answered(probabilities):
 
 
 def test_deviations_are_the_root_of_scipys_g(monkeypatch):
-    monkeypatch.setattr(drift, "SLIGHT", 0)
+    monkeypatch.setattr("calwrap.calibration.shares.SLIGHT", 0)
     for now, before in (30, 50), (0, 9), (199, 500):
         table = [[now, 200 - now], [before, 700 - before]]
         expected = chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic ** 0.5
