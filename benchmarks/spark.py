@@ -39,7 +39,7 @@ def by_hand(frame: Any, model: Path) -> Any:
             label, confidence, reason = session.run(["label", "confidence", "reason"], feeds)
             yield pd.DataFrame({"class": np.array(CLASSES)[label], "confidence": confidence, "reason": REASONS[reason]})
 
-    udf = functions.pandas_udf(answer, "class string, confidence float, reason string")  # type: ignore[call-overload]
+    udf = functions.pandas_udf(answer, "class string, confidence float, reason string")
     return frame.withColumn("answer", udf(functions.struct(*inputs))).select("*", "answer.*").drop("answer")
 
 

@@ -61,7 +61,7 @@ def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
     if last["labels_needed"]:
         state += (
             f" Labels on {last['labels_needed']:,} more of its rows, chosen at random, would settle it to 5 points."
-            " `calwrap review` picks them."
+            " The review command picks them."
         )
     yield "Is it still right?", state
     if drifted:
