@@ -18,7 +18,15 @@ import calwrap
 from benchmarks.table_models import adult_splits
 from benchmarks.timing import Row, seconds
 from calwrap.calibration.sampling import chances_for
+from calwrap.data.reading import read
+from calwrap.data.roles import Roles
+from calwrap.data.rows import WHOLE
+from calwrap.evaluation.watched_rows import column_bins
+from calwrap.graph.model_file import CalibratedFile
+from calwrap.monitoring.drift import DRIFT
+from calwrap.monitoring.expectation import Expectation
 from calwrap.monitoring.spot_checks import powered_accuracy, weighed_accuracy
+from calwrap.scoring.backbone import Backbone
 from tests.pipelines import prepared
 
 WINDOW, QUIET_RUNS, DRAWS, BUDGET = 1000, 30, 2000, 200
@@ -88,15 +96,26 @@ def intervals(model: str, title: str, rows: pd.DataFrame) -> None:
 
 
 def against_nannyml(model: str, folder: Path, test: pd.DataFrame) -> None:
-    """calwrap's time is that of the whole of `monitor`, with the model's scores already in the cache."""
-    ratios = []
-    if python := os.environ.get("NANNYML_PYTHON"):
-        test.sample(100_000, replace=True, random_state=0).to_csv(rows := folder / "long.csv", index=False)
-        calwrap.monitor(model, data=rows)
-        for _ in range(2):
-            peer = subprocess.run([python, "-c", PEER, folder / "val.csv", rows], check=True, capture_output=True)
-            ratios.append(float(peer.stdout) / seconds(lambda: calwrap.monitor(model, data=rows)))
-    print(Row("`monitor` on 100,000 rows of Adult", "NannyML's drift by column", ratios, speed_up=True))
+    """The peer's work is to read the CSV and test each window's columns. `monitor` does much else besides."""
+    test.sample(100_000, replace=True, random_state=0).to_csv(path := folder / "long.csv", index=False)
+    file = CalibratedFile.read(model)
+    modality, summary = Backbone.of_file(file, "cpu").modality, Expectation.of_file(file.metadata, file.manifest).table
+
+    def by_column() -> None:
+        assert summary
+        bins = column_bins(summary, modality, read(path, Roles(labelled="none"), modality).split(WHOLE))
+        for start in range(0, len(bins), WINDOW):
+            summary.moves(bins[start : start + WINDOW], WINDOW, DRIFT)
+
+    works = {
+        "Drift by column": by_column,
+        "All of `monitor`, from cached scores": lambda: calwrap.monitor(model, data=path),
+    }
+    calwrap.monitor(model, data=path)
+    command = [os.environ["NANNYML_PYTHON"], "-c", PEER, str(folder / "val.csv"), str(path)]
+    peer = [float(subprocess.run(command, check=True, capture_output=True).stdout) for _ in range(3)]
+    for title, work in works.items():
+        print(Row(title, "NannyML's drift by column", [each / seconds(work) for each in peer], speed_up=True))
 
 
 def main(folder: Path, parts: list[str]) -> None:

@@ -16,6 +16,7 @@ from calwrap.data.roles import LABEL_WORDS, Roles
 from calwrap.data.rows import NO_LABEL, WHOLE, Dataset, Rows
 from calwrap.data.sources import FileSource
 from calwrap.data.tables.blocks import Block, Tabular
+from calwrap.data.tables.cells import without_zeros
 from calwrap.data.tables.csv_header import Hints
 from calwrap.data.tables.formats import open_table
 from calwrap.data.weighting import chances_in
@@ -131,7 +132,7 @@ def _lines_of_rows(block: Block, values: np.ndarray, ids: Sequence[str], other_n
     """For each row that has a label, where that is in the block. All that is left out is counted."""
     rows = {name: row for names in (other_names, told_apart(ids)) for row, name in enumerate(names)}
     shared = {name for name, count in Counter(ids).items() if count > 1}
-    names = block.columns[0].to_pylist()
+    names = [name if name in rows else without_zeros(name) for name in block.columns[0].to_pylist()]
     lines: dict[int, list[int]] = defaultdict(list)
     strays: list[int] = []
     for line in np.flatnonzero(values[:, 0] != NO_LABEL).tolist():

@@ -135,9 +135,21 @@ class ArraySource(Source):
             column = self.columns[name]
             role = "scores" if name in SCORE_NAMES else name
             layout = row_hash(f"{role} {column.dtype.kind} {column.shape[1:]}".encode())
-            contents = (_content(row) for block in blocks(column, index) for row in block)
-            total = total * np.uint64(3) + (np.fromiter(map(row_hash, contents), np.uint64) ^ np.uint64(layout))
+            hashes = np.concatenate([np.empty(0, np.uint64), *map(_block_hashes, blocks(column, index))])
+            total = total * np.uint64(3) + (hashes ^ np.uint64(layout))
         return total
+
+
+def _block_hashes(block: np.ndarray) -> np.ndarray:
+    """A column of a table repeats its values, so each is hashed once."""
+    if block.ndim == 1 and block.dtype.kind == "O":
+        known = {value: row_hash(_content(value)) for value in set(block.tolist())}
+        return np.fromiter(map(known.__getitem__, block.tolist()), np.uint64)
+    which: Any = slice(None)
+    if block.ndim == 1 and block.dtype.kind in "iuf" and block.itemsize <= 8:
+        _, firsts, which = np.unique(block.view(f"u{block.itemsize}"), return_index=True, return_inverse=True)
+        block = block[firsts]
+    return np.fromiter((row_hash(_content(row)) for row in block), np.uint64)[which]
 
 
 def _content(row: Any) -> bytes:

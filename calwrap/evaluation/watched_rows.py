@@ -74,7 +74,7 @@ def history_of(file: CalibratedFile, backbone: Backbone, expected: Expectation, 
     _check_unseen(file, dataset.title, rows, labelled or bool(late))
     answers = answers_of(file.head, backbone.scores(rows), np.arange(len(rows)))
     if expected.table:
-        answers = replace(answers, bins=_bins(expected.table, modality, rows))
+        answers = replace(answers, bins=column_bins(expected.table, modality, rows))
     truth = _none(answers)
     if labelled:
         check_label_kind(dataset.title, rows.multi_label, manifest)
@@ -108,7 +108,7 @@ def _check_unseen(file: CalibratedFile, title: str, rows: Rows, labelled: bool) 
         warn(f"{found}, so its figures here flatter it.")
 
 
-def _bins(summary: TableSummary, modality: Modality, rows: Rows) -> np.ndarray:
+def column_bins(summary: TableSummary, modality: Modality, rows: Rows) -> np.ndarray:
     feeds = (modality.feeds(rows.source.columns, some.index) for _, some in rows.batches(BLOCK_ROWS))
     return np.concatenate(
         [summary.bins(modality.column_values(each), modality.gate_categories or ()) for each in feeds]

@@ -6,6 +6,7 @@ It holds shares between rounded edges, and those of the common categories, so it
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from calwrap.calibration.shares import deviations
 from calwrap.data.tables.cells import MISSING_CATEGORIES
 from calwrap.schema.figures import Count, Share
 
+TINY = 1e-9
 MOST_SUMMED = 20_000  # rows
 LEAST_IN_A_BIN, MOST_CATEGORIES = 10, 20
 MISSING, NEW, RARE, FIRST = range(4)  # the bins of every column. Its own start at FIRST
@@ -90,19 +92,17 @@ class TableSummary:
         """uint8 [N, columns]."""
         return np.column_stack(list(map(ColumnSummary.bins, self.columns, values, known)))
 
+    @cached_property
+    def _plan(self) -> "_Plan":
+        return _Plan.of(self.columns)
+
     def moves(self, bins: np.ndarray, rows: float, limit: float) -> list[ColumnMove]:
         """The columns that lie beyond `limit` deviations, largest first. The `bins` are worth so many `rows`."""
-        tests, shares = [], []
-        for at, (column, own) in enumerate(zip(self.columns, bins.T, strict=True)):
-            both = np.array([column.shares, np.bincount(own, minlength=len(column.shares)) / len(own)])
-            for subject, part in column.tests():
-                # Numbers are compared among those that are there, or a missing value would count as a low one.
-                among = both[:, FIRST:].sum(1) if part.stop is None else np.ones(2)
-                if among.all():
-                    tests.append((at, subject))
-                    shares.append([*both[:, part].sum(1) / among, *among])
-        expected, observed, before, now = np.array(shares).clip(0, 1).T
-        found = deviations(observed, rows * now, expected, self.rows * before)
+        plan = self._plan
+        counts = np.bincount((bins + plan.starts).ravel(), minlength=len(plan.shares))
+        (expected, before), (observed, now) = plan.watched(plan.shares), plan.watched(counts / len(bins))
+        tests = plan.tests
+        found = deviations(observed, rows * now + TINY, expected, self.rows * before + TINY)
         found = np.sqrt((found**2 - 2 * math.log(len(tests))).clip(0))
         moved = [
             ColumnMove(*tests[at], expected[at].item(), observed[at].item(), found[at].item())
@@ -114,6 +114,34 @@ class TableSummary:
         ):
             largest.setdefault(move.column, move)  # where the others fell because of it, it is the news
         return sorted(largest.values(), key=lambda each: -each.size)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """All the columns' bins side by side, so that a window's tests are a few operations on arrays."""
+
+    starts: np.ndarray  # of each column's bins
+    shares: np.ndarray
+    tests: list[tuple[int, str]]  # the column, and the share in words
+    bounds: np.ndarray  # [4, tests]: the bins of each share, and those that it is a share of
+
+    @classmethod
+    def of(cls, columns: Sequence[ColumnSummary]) -> "_Plan":
+        starts = np.cumsum([0, *(len(each.shares) for each in columns)])
+        tests, bounds = [], []
+        for at, column in enumerate(columns):
+            end = len(column.shares)
+            for subject, part in column.tests():
+                # Numbers are compared among those that are there, or a missing value would count as a low one.
+                among = FIRST if part.stop is None else 0
+                tests.append((at, subject))
+                bounds.append(starts[at] + np.array([part.start, part.stop or end, among, end]))
+        return cls(starts[:-1], np.concatenate([each.shares for each in columns]), tests, np.transpose(bounds))
+
+    def watched(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each test's share, and the share of the rows that it is taken among."""
+        start, stop, first, last = np.r_[0, shares.cumsum()][self.bounds]
+        return ((stop - start) / np.maximum(last - first, TINY)).clip(0, 1), last - first
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:

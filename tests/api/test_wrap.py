@@ -163,7 +163,7 @@ def test_scikit_learn_with_its_zipmap(cli, estimator, names):
     assert "as probabilities" in printed and "gate is off" not in printed
     predictor = calwrap.Predictor(OUT)
     np.testing.assert_array_equal(
-        names[predictor.predict(features)["label"]], run_onnx("m.onnx", X=features)["output_label"]
+        names[predictor.predict(features)["logits"].argmax(1)], run_onnx("m.onnx", X=features)["output_label"]
     )
     assert predictor.manifest["calibration"]["raw"]["accuracy"] == estimator.score(features[300:], names[labels[300:]])
 

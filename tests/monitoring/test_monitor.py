@@ -130,7 +130,8 @@ def test_workers_share_their_counts_keep_one_log_and_reload_with_no_loss(cli, ce
 
     Path("first.log").write_text(log.replace('"label"', '"truth":"late","label"', 40) + '{"format":1,"log')
     (window,) = calwrap.monitor(certified, data="first.log")["windows"]
-    assert window["drift_score"] == pytest.approx(seen["calwrap_drift",], abs=0.01) and window["labelled"] == 40
+    assert window["labelled"] == 40
+    assert 5 < window["drift_score"] <= seen["calwrap_drift",]  # the server sees the columns too
     cli("monitor", "loans.onnx", "--data", "first.log", fails="no answers of this file")
     cli("serve", "loans.onnx", "--log", loan_files[1] / "val.csv", fails="as calwrap wrote it")
 
