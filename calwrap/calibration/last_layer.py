@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.blas import sgemm
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
@@ -50,21 +51,28 @@ class Lessons:
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             slope, own = float(values[0]) * unit, values[1:].reshape(design.shape[1], shape[1]).astype(np.float32)
-            logits = slope * old + design @ own
+            logits = slope * old + _product(design, own)
             logits -= logits.max(1, keepdims=True)
             errors = np.exp(logits)
             totals = errors.sum(1)
             loss = weights @ (np.log(totals) - logits[rows, self.labels]).astype(float)
             errors *= (weights / totals)[:, None]
             errors[rows, self.labels] -= weights
-            penalty = (ridge * values[1:] @ values[1:] + SLOPE_RIDGE * (slope - 1) ** 2) / 2
+            penalty = (ridge * float((own * own).sum()) + SLOPE_RIDGE * (slope - 1) ** 2) / 2
             by_slope = (float((errors * old).sum()) + SLOPE_RIDGE * (slope - 1)) * unit
-            return loss + penalty, np.r_[by_slope, (design.T @ errors + ridge * own).ravel()]
+            return loss + penalty, np.r_[by_slope, (_product(design.T, errors) + ridge * own).ravel()]
 
         first = np.r_[1 / unit, np.zeros(design.shape[1] * shape[1])]
         first = np.r_[start.slope / unit, start.weights.ravel()] if start else first
         found = minimize(objective, first, jac=True, method="L-BFGS-B", options={"maxiter": STEPS, "ftol": 1e-5}).x
         return Layer(float(found[0] * unit), found[1:].reshape(shape) if design.size else np.zeros(shape))
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In SciPy's BLAS, which its optimiser uses. NumPy has another, and their threads would fight for the cores."""
+    if left.flags.f_contiguous:
+        return sgemm(1.0, right.T, left, trans_b=True).T
+    return sgemm(1.0, right.T, left.T).T
 
 
 @dataclass(frozen=True)
