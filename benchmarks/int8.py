@@ -37,7 +37,7 @@ def with_head(name: str, images: np.ndarray, labels: np.ndarray) -> torch.nn.Mod
     return torch.nn.Sequential(network).eval()  # so that timm's own preprocessing is not looked up
 
 
-def resnet_files(name: str, folder: Path) -> tuple[torch.nn.Module, Path, Path, Any]:
+def resnet_files(name: str, folder: Path) -> tuple[torch.nn.Module, Path, Path, Any, Any]:
     rows = load(office("caltech")).split("all")
     images, order = pixels(rows), np.random.default_rng(0).permutation(len(rows))
     train, val, test = (
@@ -54,7 +54,7 @@ def resnet_files(name: str, folder: Path) -> tuple[torch.nn.Module, Path, Path, 
         calwrap.export(network, data=val, size=224, resize=256, mean=MEAN, std=STD, rehearse="off", out=file)
     if not small.exists():
         calwrap.wrap(file, data=val, quantize="int8", rehearse="off", out=small)
-    return network, file, small, test
+    return network, file, small, val, test
 
 
 def beside_float(name: str, file: Path, small: Path, test: Any) -> None:
@@ -65,7 +65,7 @@ def beside_float(name: str, file: Path, small: Path, test: Any) -> None:
 
 
 def resnet(name: str, folder: Path, timed: bool) -> None:
-    network, file, small, test = resnet_files(name, folder)
+    network, file, small, _, test = resnet_files(name, folder)
     beside_float(name, file, small, test)
     if timed:
         print(against_torch(network, small, photos(folder / "photos", 48, (500, 375)), f"{name} in int8, JPEGs", 0.02))

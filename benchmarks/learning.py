@@ -59,7 +59,7 @@ def source_file(images: Images, out: Path) -> Path:
 
 def figures(model: Any, rows: Any) -> tuple[float, float]:
     found = calwrap.evaluate(model, data=rows)["sets"]["T0"]["calibrated"]
-    return found["accuracy"], found["ece"]
+    return found["accuracy"] or 0.0, found["ece"]
 
 
 def domains(folder: Path) -> None:

@@ -70,7 +70,7 @@ def from_graph(
     likely = len(classes or dataset.classes or ()) or (
         rows.labels.shape[1] if rows.multi_label else int(rows.labels.max()) + 1
     )
-    adapted = _adapt(graph, modality, rows, output, score_kind, likely)
+    adapted = adapted_graph(graph, modality, rows, output, score_kind, likely)
     modality = replace(
         modality,
         reading=replace(dataset.reading or modality.reading, kind=modality.reading.kind),
@@ -83,7 +83,7 @@ def from_graph(
     )
 
 
-def _adapt(
+def adapted_graph(
     model: onnx.ModelProto, modality: Modality, rows: Rows, output: str | None, score_kind: str, classes: int | None
 ) -> Adapted:
     """`model` is consumed."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from calwrap.adapters.hugging_face import PREFIX, load_classifier
 from calwrap.adapters.image_options import ImageOptions
+from calwrap.api.calibrating import calibrated
 from calwrap.api.calls import taking
 from calwrap.api.options import ExportOptions
 from calwrap.data.classes import read_classes
@@ -17,7 +18,6 @@ from calwrap.data.named_sets import is_named
 from calwrap.data.provenance import TrainingRecord
 from calwrap.fitting.backbone.calibration_rows import CalibrationData, calibration_data, labelled_rows
 from calwrap.fitting.options.declared import CalibrationOptions
-from calwrap.fitting.pipeline import calibrate
 from calwrap.inputs.images.sets import UNPREPARED
 from calwrap.inputs.training_texts import training_texts
 from calwrap.schema.errors import CalwrapError
@@ -61,12 +61,19 @@ def export(options: ExportOptions) -> ExportResult:
     modality = replace(modality, classes=read_classes(options.classes) or ())
     dataset = labelled_rows(options.data, modality, options, options.text)
     model = from_module(module, dataset, modality, tokenizer, images, options.scores, options.input)
-    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
+    return calibrated(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _target(options: ExportOptions, usual: Path, *inputs: object) -> Path:
     return writable_file(
-        options.out or usual, MODEL, *inputs, options.data, options.adapt, options.costs, options.prior_from
+        options.out or usual,
+        MODEL,
+        *inputs,
+        options.data,
+        options.adapt,
+        options.costs,
+        options.prior_from,
+        options.first,
     )
 
 
@@ -80,8 +87,10 @@ def _export_checkpoint(path: Path, options: ExportOptions) -> ExportResult:
     checkpoint = Checkpoint.load(path)
     rows = _validation_rows(checkpoint, options.data, options)
     if checkpoint.text:
-        return calibrate(from_text_checkpoint(checkpoint, sha256(path), rows, options.device), rows, options, out)
-    return calibrate(from_checkpoint(checkpoint, sha256(path), options.input, rows, options.device), rows, options, out)
+        return calibrated(from_text_checkpoint(checkpoint, sha256(path), rows, options.device), rows, options, out)
+    return calibrated(
+        from_checkpoint(checkpoint, sha256(path), options.input, rows, options.device), rows, options, out
+    )
 
 
 def _validation_rows(checkpoint: "Checkpoint", data: object, options: CalibrationOptions) -> CalibrationData:

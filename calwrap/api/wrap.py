@@ -19,6 +19,7 @@ from calwrap.adapters.language_models import from_logprobs
 from calwrap.adapters.onnx_models import from_graph, graph_modality, input_metadata
 from calwrap.adapters.saved_scores import from_scores
 from calwrap.adapters.tokenizer_files import find_tokenizer
+from calwrap.api.calibrating import calibrated
 from calwrap.api.calls import taking
 from calwrap.api.options import WrapOptions
 from calwrap.data.classes import read_classes
@@ -26,7 +27,7 @@ from calwrap.data.tables.blocks import Tabular
 from calwrap.data.tables.formats import is_table
 from calwrap.fitting.backbone.calibration_rows import calibration_data, labelled_rows, roles_of
 from calwrap.fitting.options.remembered import same_keywords, warn_of_lost_options
-from calwrap.fitting.pipeline import adapt_alone, calibrate
+from calwrap.fitting.pipeline import adapt_alone
 from calwrap.graph.model_file import CalibratedFile, metadata, read_manifest, read_model
 from calwrap.inputs.kinds import new_modality
 from calwrap.inputs.logprobs import COLUMN
@@ -66,7 +67,7 @@ def wrap(options: WrapOptions) -> ExportResult:
     if model is None:
         origin = Path(options.data if isinstance(options.data, str | os.PathLike) else "scores")
     graph = read_model(path) if path else copy.deepcopy(model) if isinstance(model, onnx.ModelProto) else None
-    inputs = path, options.data, options.labels, options.adapt, options.costs, options.prior_from
+    inputs = path, options.data, options.labels, options.adapt, options.costs, options.prior_from, options.first
     out = writable_file(options.out or origin.with_name(f"{origin.stem}.calibrated.onnx"), MODEL, *inputs)
     if graph is None:
         return _wrap_scores(options, out) if model is None else _wrap_estimator(options, out)
@@ -88,7 +89,7 @@ def _wrap_estimator(options: WrapOptions, out: Path) -> ExportResult:
     from calwrap.adapters.estimators.conversion import from_estimator
 
     model, dataset = from_estimator(options.model, options.data, read_classes(options.classes), options.text, options)
-    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
+    return calibrated(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_scores(options: WrapOptions, out: Path) -> ExportResult:
@@ -100,7 +101,7 @@ def _wrap_scores(options: WrapOptions, out: Path) -> ExportResult:
         return _wrap_logprobs(table, options, out)
     dataset = labelled_rows(table or options.data, modality, options)
     model = from_scores(dataset, modality, ImageOptions.among(options), options.scores)
-    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
+    return calibrated(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_logprobs(table: Tabular, options: WrapOptions, out: Path) -> ExportResult:
@@ -110,7 +111,7 @@ def _wrap_logprobs(table: Tabular, options: WrapOptions, out: Path) -> ExportRes
     modality = new_modality(Reading("logprobs"), classes=classes)
     dataset = labelled_rows(table, modality, options)
     model = from_logprobs(table, dataset, modality)
-    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
+    return calibrated(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_graph(graph: onnx.ModelProto, source: Source, options: WrapOptions, out: Path) -> ExportResult:
@@ -118,11 +119,16 @@ def _wrap_graph(graph: onnx.ModelProto, source: Source, options: WrapOptions, ou
     modality = graph_modality(graph, ImageOptions.among(options), notes, classes)
     dataset = labelled_rows(options.data, modality, options, options.text)
     model = from_graph(graph, dataset, modality, options.source_output, options.scores, source)
-    return calibrate(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
+    return calibrated(model, calibration_data(dataset, model.classes, bool(options.promises)), options, out)
 
 
 def _wrap_again(earlier: CalibratedFile, options: WrapOptions, out: Path) -> ExportResult:
     check_reading(earlier.manifest, options.source_output, options.scores)
+    if earlier.first and (options.learn or options.adapts):
+        raise CalwrapError(
+            f"{'--learn' if options.learn else '--adapt'} cannot renew a cascade. Wrap it without --same for its large "
+            "model alone, and renew that."
+        )
     warn_of_lost_options(earlier.manifest, options)
     notes, classes = _told_of(earlier.backbone, earlier.metadata, options)
     modality = modality_again(earlier, ImageOptions.among(options), notes, classes)
@@ -133,7 +139,7 @@ def _wrap_again(earlier: CalibratedFile, options: WrapOptions, out: Path) -> Exp
     data = earlier.manifest.data.name if options.data is None else options.data
     dataset = labelled_rows(data, modality, options, options.text)
     model = from_calwrap_file(earlier, dataset, modality)
-    return calibrate(
+    return calibrated(
         model, calibration_data(dataset, model.classes, bool(options.promises), training_record(earlier)), options, out
     )
 

@@ -30,7 +30,7 @@ class Layer:
 class Lessons:
     old: np.ndarray  # log-probabilities, no lower than FLOOR
     features: np.ndarray  # centred, and of about unit size
-    labels: np.ndarray
+    labels: np.ndarray  # classes or, for `fit` alone, a teacher's probabilities [N, K]
     weights: np.ndarray  # with a mean of 1
 
     def __getitem__(self, rows: np.ndarray) -> "Lessons":
@@ -45,8 +45,10 @@ class Lessons:
         shape = design.shape[1], self.old.shape[1]
         if math.isinf(ridge):
             design, ridge = design[:, :0], 0.0
-        old, rows = self.old.astype(np.float32), np.arange(len(design))
+        old = self.old.astype(np.float32)
         weights = self.weights.astype(np.float32)
+        wanted = self.labels if self.labels.ndim == 2 else self.labels[:, None] == np.arange(shape[1])
+        targets = wanted.astype(np.float32) * weights[:, None]
         unit = 1 / max(float(old.std(1).mean()), 1.0)  # of the slope, so that it is as easy to move as the weights
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -55,9 +57,9 @@ class Lessons:
             logits -= logits.max(1, keepdims=True)
             errors = np.exp(logits)
             totals = errors.sum(1)
-            loss = weights @ (np.log(totals) - logits[rows, self.labels]).astype(float)
+            loss = (weights * np.log(totals) - np.einsum("ij,ij->i", targets, logits)).sum(dtype=float)
             errors *= (weights / totals)[:, None]
-            errors[rows, self.labels] -= weights
+            errors -= targets
             penalty = (ridge * float((own * own).sum()) + SLOPE_RIDGE * (slope - 1) ** 2) / 2
             by_slope = (float((errors * old).sum()) + SLOPE_RIDGE * (slope - 1)) * unit
             return loss + penalty, np.r_[by_slope, (_product(design.T, errors) + ridge * own).ravel()]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from calwrap.cli.output import print_alerts, print_json, print_pairs, print_table, printable
+from calwrap.formatting.cascade_wording import cascade_text
 from calwrap.formatting.wording import adaptation_text, guarantee_text, mix_text, number, percent, promise_texts
 from calwrap.inputs.summaries import input_summary
 from calwrap.schema.errors import listing
@@ -34,6 +35,8 @@ def print_manifest(manifest: ManifestJson, warned: bool = False, left_out: Seque
     print_pairs(_settings(manifest, left_out))
     if learning := manifest["learning"]:
         click.echo("\n" + _learned(learning))
+    if cascade := manifest["cascade"]:
+        click.echo("\n" + cascade_text(cascade))
     figures = manifest["calibration"]
     click.echo(printable(f"\nOn {_calibration_rows(manifest)}:"))
     stages = {"before": figures["raw"], "after": figures["calibrated"]}
@@ -157,6 +160,8 @@ def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple
     yield from _reading(manifest, left_out)
     if quantization := manifest["quantization"]:
         yield from _quantized(quantization, bool(manifest["guarantee"] or manifest["promises"]))
+    if cascade := manifest["cascade"]:
+        yield "Cascade", f"{cascade['first']} answers the familiar rows from a confidence of {cascade['cut']:.4f}"
     if not manifest["multi_label"]:
         yield "Temperature", f"{manifest['temperature']:.4g} ({manifest['calibration']['method']})"
     yield "Correction", CORRECTIONS.get(manifest["correction"], str(manifest["correction"]))

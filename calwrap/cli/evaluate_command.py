@@ -8,6 +8,7 @@ import calwrap
 from calwrap.cli import flags
 from calwrap.cli.output import print_json, print_table, printable
 from calwrap.evaluation.options import EvaluateOptions
+from calwrap.formatting.cascade_wording import handing_table
 from calwrap.formatting.wording import (
     abstention_table,
     adaptation_text,
@@ -60,7 +61,7 @@ def _print_tables(result: EvaluateResult) -> None:
     own, foreign = own_and_foreign(sets)
     name, first = next(iter(own.items()))
     click.echo(printable(f"Should it ship? {result['verdict']['text']}\n"))
-    for header, rows in abstention_table(own), foreign_table(foreign):
+    for header, rows in abstention_table(own), foreign_table(foreign), handing_table(sets):
         if rows:
             print_table(header, rows)
             click.echo()

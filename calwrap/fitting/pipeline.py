@@ -7,12 +7,12 @@ import numpy as np
 
 from calwrap.data.groups import bands_of, grouped
 from calwrap.data.rows import Rows
-from calwrap.data.splits import stratified
 from calwrap.fitting.backbone.calibration_rows import CalibrationData, unlabelled_rows
 from calwrap.fitting.backbone.learning import learn, without_seen_layer
 from calwrap.fitting.backbone.tapping import tapped_backbone
 from calwrap.fitting.backbone.to_int8 import quantized
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
+from calwrap.fitting.cascade.routing import fit_cascade
 from calwrap.fitting.checks.advice import advise
 from calwrap.fitting.checks.inputs import check_categories, check_class_order, check_normalisation, check_numbering
 from calwrap.fitting.options.declared import CalibrationOptions
@@ -21,11 +21,11 @@ from calwrap.fitting.record.baseline import Calibration
 from calwrap.fitting.record.manifest import Labelled, calibration_of, data_record, figures_of
 from calwrap.fitting.record.writing import written
 from calwrap.fitting.stages.adapting import adapted_head, goals_after
-from calwrap.fitting.stages.evidence import Evidence, ScoredRows, ScoredViews
-from calwrap.fitting.stages.head import fit_head, gather_evidence
+from calwrap.fitting.stages.evidence import ScoredRows
+from calwrap.fitting.stages.gathering import evidence_for
+from calwrap.fitting.stages.head import decided, fit_stages, gather_evidence
 from calwrap.fitting.stages.labels import label_heads
 from calwrap.fitting.stages.partition import FOLDS, never_certifying
-from calwrap.fitting.stages.reference import LEAST_ROWS, MOST_ROWS
 from calwrap.fitting.stages.scaling import scaled_heads
 from calwrap.inputs.images.shifts import CLEAN
 from calwrap.metrics.row_scores import share
@@ -35,7 +35,7 @@ from calwrap.schema.results import ExportResult
 from calwrap.scoring.backbone import Backbone
 from calwrap.scoring.cases import cases_of, labelled_cases, unless_single
 from calwrap.scoring.outcomes import run_head
-from calwrap.scoring.samples import OTHER_ROWS, check_not_only_abstained, check_sample
+from calwrap.scoring.samples import check_not_only_abstained, check_sample
 from calwrap.system.notices import note
 
 
@@ -68,14 +68,20 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
     groups = grouped(options.by, data.rows.by[options.by], bands) if options.by else None
     rows = replace(rows, cases=unless_single(cases), groups=groups)
 
-    evidence = _evidence(model, backbone, data, rows, goals, options)
+    _check_scores(model, backbone, data, rows, options)
+    evidence = evidence_for(model, backbone, data, rows, goals, options)
     if unlabelled:
         evidence = replace(evidence, unlabelled=_new_rows(model, backbone, unlabelled))
-    first_stage = label_heads if data.rows.multi_label else scaled_heads
-    fitted = fit_head(first_stage(evidence, options), evidence, goals, options)
+    scaling = label_heads if data.rows.multi_label else scaled_heads
+    staged = fit_stages(scaling(evidence, options), evidence, goals, options)
+    cascade = fit_cascade(model, backbone, data, staged, goals, options) if options.first else None
+    fitted = decided(cascade.staged if cascade else staged, goals)
     record = data_record(data, model.modality, backbone, options)
     labelled = Labelled(record, figures_of(fitted, goals, options, data.rows.originals), data.fitted_rows(), bands)
     calibration = calibration_of(model, fitted, labelled, goals, options)
+    if cascade:
+        manifest = replace(calibration.manifest, cascade=cascade.record)
+        calibration = replace(calibration, manifest=manifest, first=cascade.first)
     advise(calibration.manifest, fitted, goals, model.modality)
     if options.adapts and unlabelled:
         calibration = _adapted(model, backbone, calibration, unlabelled, options)
@@ -103,7 +109,8 @@ def _adapted(
     # The gate learns each class from the rows of which it is the likeliest.
     likeliest = run_head(adapted.head.build(), rows.scores, rows.labels).decision
     rows = ScoredRows(rows.scores, likeliest, unless_single(cases_of(unlabelled, model.modality)))
-    fitted = fit_head([adapted.head] * (FOLDS + 1), gather_evidence(rows, None, goals, options), goals, options)
+    evidence = gather_evidence(rows, None, goals, options)
+    fitted = decided(fit_stages([adapted.head] * (FOLDS + 1), evidence, goals, options), goals)
     adaptation = Adaptation(
         rows=len(unlabelled),
         class_mix=adapted.mix.tolist(),
@@ -151,15 +158,9 @@ def _scored(backbone: Backbone, rows: Rows, title: str, shifting: CalibrationOpt
     return ScoredRows(backbone.scores(rows, shift, seed, title), rows.labels)
 
 
-def _evidence(
-    model: UncalibratedModel,
-    backbone: Backbone,
-    data: CalibrationData,
-    rows: ScoredRows,
-    goals: Goals,
-    options: CalibrationOptions,
-) -> Evidence:
-    """With every further pass of the backbone that the stages need."""
+def _check_scores(
+    model: UncalibratedModel, backbone: Backbone, data: CalibrationData, rows: ScoredRows, options: CalibrationOptions
+) -> None:
     if rows.scores.cached:
         note("The calibration rows' scores came from the cache")
     if options.shift == CLEAN:
@@ -168,22 +169,3 @@ def _evidence(
         check_categories(model.modality, rows)
         check_numbering(model, rows)
         check_class_order(model, rows)
-    rehearsing = options.rehearses and backbone.takes_pixels(data.rows) and not data.rows.multi_label
-    rehearsing = rehearsing and not (options.learn and model.layer)  # the layer has seen the images to be damaged
-    training = None
-    if data.training and rows.scores.taps and (options.needs_novelty or rehearsing):
-        sample = data.training.take(~stratified(data.training, max(0, len(data.training) - MOST_ROWS)))
-        training = _new_rows(model, backbone, sample, "Learning what is familiar")
-    elif data.unlabelled and len(data.unlabelled) >= LEAST_ROWS and rows.scores.taps and options.needs_novelty:
-        training = _new_rows(model, backbone, data.unlabelled.sample(OTHER_ROWS), "Learning what is familiar")
-        guessed = np.zeros((len(training.labels), len(model.classes)), int)
-        training = replace(training, labels=guessed if data.rows.multi_label else training.scores.logits[:].argmax(1))
-    evidence = gather_evidence(rows, training, goals, options, rehearsing)
-    if not (rehearsing and evidence.reference):
-        return evidence
-    allowed = evidence.partition.fit[evidence.valid[evidence.partition.fit]]
-    scored_rows = len(data.rows) + (len(training.labels) if training else 0)
-    if (views := model.modality.views(data.rows, allowed, scored_rows, options.seed)) is None:
-        return evidence
-    damaged = ScoredRows(backbone.view_scores(views).through(model.layer), data.rows.labels[views.sources]).features()
-    return replace(evidence, rehearsal=ScoredViews(views, damaged))

@@ -14,6 +14,7 @@ from onnx import helper
 
 from calwrap.graph import names
 from calwrap.graph.builder import tensor
+from calwrap.graph.cascade import defer, flatten
 from calwrap.graph.edits import all_graphs, keep_items, prune, rename, scrub, set_items
 from calwrap.graph.prefix import prefix
 from calwrap.schema.errors import CalwrapError
@@ -72,6 +73,7 @@ def assemble(
     model = joined(first, backbone, head)
     _yield_names(model, len(head.graph.node), {value.name for value in head.graph.output})
     prune(model.graph)
+    defer(model.graph)
     scrub(model)
     for value in model.graph.input if row_by_row else ():
         for size in value.type.tensor_type.shape.dim[:1]:
@@ -105,6 +107,7 @@ def take_apart(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto
         )
     except (KeyError, TypeError, ValueError) as error:
         raise CalwrapError("The file's record of its parts is missing or damaged. Export it again.") from error
+    flatten(graph)
     nodes = [node for node in graph.node if node.name.startswith(names.HEAD)]
     weights = [weight for weight in graph.initializer if weight.name.startswith(names.HEAD)]
     made = {name for node in graph.node for name in node.output}
@@ -124,9 +127,14 @@ def take_apart(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto
 
 
 def with_calibrated_scores(head: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy that also puts out the scores before the softmax, from which NLL needs no clipping."""
+    """A copy that also puts out the scores before the softmax, from which NLL needs no clipping.
+
+    A cascade's puts out what its large model would have said, too.
+    """
     head = copy.deepcopy(head)
-    head.graph.output.append(tensor(names.CALIBRATED, np.float32, ["N", None]))
+    made = {name for node in head.graph.node for name in node.output}
+    wanted = (name for name in (names.CALIBRATED, names.LARGE) if name in made)
+    head.graph.output.extend(tensor(name, np.float32, ["N", None]) for name in wanted)
     return head
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from calwrap.graph.assembly import MAX_BYTES, take_apart
+from calwrap.graph.cascade import parted
 from calwrap.graph.edits import all_graphs
 from calwrap.schema.errors import CalwrapError, cause
 from calwrap.schema.figures import Epoch
@@ -61,13 +62,16 @@ class CalibratedFile:
     fitted_rows: FittedRows
     baseline: str | None  # as JSON
     metadata: dict[str, str]
+    first: onnx.ModelProto | None  # of a cascade, whose `backbone` is the large model
 
     @classmethod
     def of(cls, model: onnx.ModelProto, path: PathLike) -> "CalibratedFile":
         notes = metadata(model)
         manifest, history = manifest_from(notes, path), decoded(notes.get(HISTORY_KEY, "[]"), list, path)
         fitted_rows = decoded(notes.get(ROWS_KEY, "{}"), FittedRows, path)
-        return cls(manifest, *take_apart(model), history, fitted_rows, notes.get(BASELINE_KEY), notes)
+        both, head = take_apart(model)
+        backbone, first = parted(both)
+        return cls(manifest, backbone, head, history, fitted_rows, notes.get(BASELINE_KEY), notes, first)
 
     @classmethod
     def read(cls, path: PathLike) -> "CalibratedFile":

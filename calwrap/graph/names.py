@@ -15,9 +15,22 @@ LAYER = HEAD + "layer/"  # a learned layer, which comes first in the head
 LEARNED = LAYER + "logits"
 CALIBRATED = HEAD + "calibrated"  # the scores whose softmax is `probabilities`
 
+# A cascade
+FIRST = "calwrap/first/"  # its first model, in place of "calwrap/" in that one's outputs
+HANDED = HEAD + "handed"  # bool [N, 1]: the rows that the large model answers
+LARGE = HEAD + "large"  # what the large model's stages make of a row, as one matrix
+MERGED = HEAD + "merged"  # the same, of whichever model answers
+DEFERRED = "calwrap/deferred/"  # the steps that run the large model on the handed rows alone
+
 # Only some files have these outputs, so in the others a model's input may bear such a name.
 DECISION, LABELS, UNSURE = "decision", "labels", "unsure"
 NOVEL_COLUMN = "novel_column"
+STAGE = "stage"
 OUTPUTS = ("label", "confidence", "abstain", "reason", "probabilities", "logits", "novelty", "prediction_set")
 REASONS = (None, "low_confidence", "novel", "invalid")
 NOVEL, INVALID = REASONS.index("novel"), REASONS.index("invalid")
+
+
+def of_first(name: str) -> str:
+    """What a backbone's tensor is called once that backbone is the first of a cascade."""
+    return FIRST + name.removeprefix("calwrap/")

@@ -1,4 +1,4 @@
-"""Turn a backbone's layers to int8 with ONNX Runtime's quantiser. Its ends stay in float."""
+"""Turn a convolutional backbone's layers to int8 with ONNX Runtime's quantiser. Its ends stay in float."""
 
 import contextlib
 import copy
@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import onnx
@@ -39,31 +38,9 @@ def is_convolutional(graph: onnx.GraphProto) -> bool:
 
 def statically(model: onnx.ModelProto, feeds: Iterable[Mapping[str, np.ndarray]]) -> onnx.ModelProto:
     """A tensor's range is the mean of its ranges over the feeds. Clipped peaks cost less than coarser steps."""
-    from onnxruntime.quantization import QuantType, quantize_static
+    from onnxruntime.quantization import QuantType, quant_pre_process, quantize_static
 
     batches = iter(feeds)
-    reader = SimpleNamespace(get_next=lambda: next(batches, None))
-    return _through(
-        quantize_static,
-        model,
-        OPENING,
-        calibration_data_reader=reader,
-        op_types_to_quantize=STATIC_STEPS,
-        activation_type=QuantType.QUInt8,
-        extra_options={"CalibMovingAverage": True},
-    )
-
-
-def dynamically(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Ranges are found as the model runs, so a row's answer depends on its batch."""
-    from onnxruntime.quantization import quantize_dynamic
-
-    return _through(quantize_dynamic, model, 0, op_types_to_quantize=["MatMul"])
-
-
-def _through(quantizer: Any, model: onnx.ModelProto, opening: float, **options: Any) -> onnx.ModelProto:
-    from onnxruntime.quantization import quant_pre_process
-
     with tempfile.TemporaryDirectory() as folder, _quietly():
         path = Path(folder, "model.onnx")
         onnx.save(model, path)
@@ -72,7 +49,16 @@ def _through(quantizer: Any, model: onnx.ModelProto, opening: float, **options: 
             prepared = onnx.load(path)
             for number, node in enumerate(prepared.graph.node):
                 node.name = f"step_{number}"  # they are excluded by name, and may have none
-            quantizer(prepared, path, nodes_to_exclude=_in_float(prepared.graph, opening), **WEIGHTS, **options)
+            quantize_static(
+                prepared,
+                path,
+                SimpleNamespace(get_next=lambda: next(batches, None)),
+                op_types_to_quantize=STATIC_STEPS,
+                nodes_to_exclude=[node.name for node in (*_opening(prepared.graph), *last_layer(prepared.graph))],
+                activation_type=QuantType.QUInt8,
+                extra_options={"CalibMovingAverage": True},
+                **WEIGHTS,
+            )
         except CalwrapError:
             raise
         except Exception as error:  # the quantiser's errors share no base class
@@ -85,26 +71,25 @@ def _through(quantizer: Any, model: onnx.ModelProto, opening: float, **options: 
     return result
 
 
-def _in_float(graph: onnx.GraphProto, opening: float) -> list[str]:
-    """The whole blocks within the opening share of the layers, and the last layer.
+def last_layer(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """It stays in float. With fewer than 256 values, logits would tie, and so would the confidences."""
+    return _nodes_after(graph, cuts(graph)[-1:])
 
-    With fewer than 256 values, logits would tie, and so would the confidences that a threshold cuts.
-    """
+
+def _opening(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The whole blocks within the opening share of the layers."""
     found = cuts(graph)
-    last_layer = _nodes_after(graph, found[-1:])
-    early = [each for each in found if 1 < each.depth <= opening * found[-1].depth]  # the stem alone gains little
-    if not early:
-        return last_layer
-    later = set(_nodes_after(graph, early[-1:]))
-    return [node.name for node in graph.node if node.name not in later] + last_layer
+    early = [each for each in found if 1 < each.depth <= OPENING * found[-1].depth]  # the stem alone gains little
+    later = {node.name for node in _nodes_after(graph, early[-1:])}
+    return [node for node in graph.node if early and node.name not in later]
 
 
-def _nodes_after(graph: onnx.GraphProto, starts: list[Cut]) -> list[str]:
+def _nodes_after(graph: onnx.GraphProto, starts: list[Cut]) -> list[onnx.NodeProto]:
     after, found = {each.name for each in starts}, []
     for node in graph.node:
         if reads(node) & after:
             after.update(node.output)
-            found.append(node.name)
+            found.append(node)
     return found
 
 

@@ -27,6 +27,8 @@ class Abstentions(TypedDict):
     coverage: float
     refused: dict[str, float]
     set_size: NotRequired[float]
+    handed_over: NotRequired[float]  # by a cascade's first model to its large one
+    only_large_refuses: NotRequired[float]  # kept by the first, though the large one's gate calls them novel
 
 
 class Figures(Abstentions):
@@ -34,6 +36,7 @@ class Figures(Abstentions):
     wrong_and_answered: float
     set_coverage: NotRequired[float]
     decision_accuracy: NotRequired[float]
+    accuracy_lost: NotRequired[float]  # by a cascade, against its large model alone
     cost: NotRequired[float]  # the mean, in a file that has costs
     raw: Metrics
     calibrated: Metrics

@@ -14,8 +14,8 @@ from calwrap.schema.figures import CalibrationFigures, Count, Share
 from calwrap.schema.preprocessing import Preprocessing
 from calwrap.schema.reading import Reading
 
-# A file has the lowest that fits. 2 is for `decision` or a tokenizer, and 3 for pairs of texts, or for labels that
-# may differ from the source model's.
+# A file has the lowest that fits. 2 is for `decision` or a tokenizer, and 3 for pairs of texts, a cascade, or
+# labels that may differ from the source model's.
 FORMAT = 3
 KEY = "calwrap"
 # These are kept apart from the manifest because they are long.
@@ -162,6 +162,23 @@ class Learning(TypedDict):
     accuracy_after: Share
 
 
+class Cascade(TypedDict):
+    """The shares and the loss are of calibration rows, each judged by a cut that was chosen without it."""
+
+    first: str  # what the first model is, in words
+    made: bool  # by `--first auto`
+    taught_apart: bool  # it has seen no row that may calibrate it, so `--same` keeps it
+    cut: float  # the confidence from which it keeps a familiar row
+    temperatures: list[float]  # of each model, on the rows that it answers
+    max_loss: Share
+    rows: Count
+    kept: Share
+    accuracy_lost: float
+    only_large_refuses: Share
+    speed_up: float  # against the large model alone, with the preparing of the rows
+    processor: str
+
+
 Asked = dict[str, bool | int | float | str | list[str]]  # options that `--same` repeats, as `wrap` takes them
 
 
@@ -209,6 +226,7 @@ class Manifest:
     prior: PriorRecord | None = None
     tuned_threshold: TunedThreshold | None = None
     learning: Learning | None = None
+    cascade: Cascade | None = None
     multi_label: bool = False
     column_gate: bool = False  # the gate reads a table's columns, and `novel_column` is an output
     options: Asked = field(default_factory=dict)

@@ -16,6 +16,7 @@ from calwrap.schema.figures import (
 from calwrap.schema.manifest import (
     Adaptation,
     Asked,
+    Cascade,
     CostTable,
     Guarantee,
     InputKind,
@@ -103,6 +104,7 @@ class ManifestJson(TypedDict):
     prior: PriorRecord | None
     tuned_threshold: TunedThreshold | None
     learning: Learning | None
+    cascade: Cascade | None
     multi_label: bool
     column_gate: bool
     options: Asked

@@ -51,6 +51,11 @@ class Scores:
     def with_logits(self, logits: np.ndarray) -> "Scores":
         return replace(self, columns={**self.columns, names.LOGITS: logits})
 
+    def beside(self, first: "Scores") -> "Scores":
+        """With the outputs of a cascade's first model, for the same rows."""
+        columns = {**self.columns, **{names.of_first(name): column for name, column in first.columns.items()}}
+        return replace(self, columns=columns, cached=self.cached and first.cached)
+
     def feeds(self, part: onnx.ModelProto) -> bool:
         """Whether they hold all that a head or a layer takes."""
         found = (self.columns.get(port.name) for port in ports_of(part.graph))
@@ -81,13 +86,20 @@ class Backbone:
         self._device = "cpu" if device == "auto" and is_quantized(model.graph) else device
         self.batch_size = self.modality.scoring_rows if batch_size is None else batch_size
         check_count("--batch-size", self.batch_size, 1)
+        self.first: Backbone | None = None  # of a cascade. It is run and cached apart, and its scores are added
         self._sessions: dict[bool, Session] = {}
         self._computed: set[Path] = set()  # cache entries that this backbone wrote itself
 
     @classmethod
     def of_file(cls, file: CalibratedFile, device: str, batch_size: int | None = None) -> "Backbone":
         modality = modality_of(file.manifest, ports_of(file.backbone.graph), file.metadata)
-        return cls(file.backbone, modality, device, batch_size)
+        large = cls(file.backbone, modality, device, batch_size)
+        large.first = large.sibling(file.first) if file.first else None
+        return large
+
+    def sibling(self, model: onnx.ModelProto) -> "Backbone":
+        """Another model of the same inputs, which runs where this one does."""
+        return Backbone(model, self.modality, self._device, self.batch_size)
 
     def taking(self, input_spec: InputSpec) -> "Backbone":
         return Backbone(self.model, replace(self.modality, spec=input_spec), self._device, self.batch_size)
@@ -176,7 +188,8 @@ class Backbone:
 
         if entry is None and self.takes_pixels(rows):
             rows.check_images()
-        return self._completed(entry, path, rows.hashes, prepare, title)
+        own = self._completed(entry, path, rows.hashes, prepare, title)
+        return own.beside(self.first.scores(rows, shift, seed, title)) if self.first else own
 
     def view_scores(self, views: Views) -> Scores:
         def prepare(batch: range) -> Feeds:

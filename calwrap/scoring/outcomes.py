@@ -11,6 +11,7 @@ from calwrap.data.rows import NO_LABEL
 from calwrap.data.sources import read_rows
 from calwrap.graph import names
 from calwrap.graph.assembly import with_calibrated_scores
+from calwrap.graph.head.handing_over import NOVEL_AT
 from calwrap.metrics.row_scores import RowScores, mean, share
 from calwrap.monitoring.answers import Answered
 from calwrap.runtime.sessions import Session
@@ -43,6 +44,9 @@ class Outcomes:
     set_covers: np.ndarray | None = None
     overruled: np.ndarray | None = None  # `decision` is not `label`, in a file that has both
     relabelled: np.ndarray | None = None  # `label` is not `source_label`
+    handed: np.ndarray | None = None  # these three are of a cascade: its large model answered
+    large_label: np.ndarray | None = None  # what that model would have said
+    large_refuses: np.ndarray | None = None  # by its gate
     cases: np.ndarray | None = None  # None where each row is one
     groups: np.ndarray | None = None  # those that a promise is about
 
@@ -72,6 +76,9 @@ class Outcomes:
         figures = Abstentions(coverage=share(self.answered), refused=refused)
         if self.set_size is not None:
             figures["set_size"] = share(self.set_size)
+        if self.handed is not None and self.large_refuses is not None:
+            figures["handed_over"] = share(self.handed)
+            figures["only_large_refuses"] = share(self.large_refuses & ~self.handed)
         return figures
 
     def mean_cost(self, costs: CostTable) -> float:
@@ -93,6 +100,8 @@ class Outcomes:
             figures["set_coverage"] = share(self.set_covers)
         if self.overruled is not None:
             figures["decision_accuracy"] = share(~self.wrong)
+        if self.large_label is not None:
+            figures["accuracy_lost"] = share(self.large_label == self.labels) - share(self.calibrated.correct)
         if costs:
             figures["cost"] = self.mean_cost(costs)
         return figures
@@ -151,6 +160,10 @@ def _row_figures(out: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[st
         row |= {"set_size": out["prediction_set"].sum(1), "set_covers": out["prediction_set"][rows, truth]}
     if names.DECISION in out:
         row["overruled"] = decision != out["label"]
+    if names.STAGE in out:
+        row["handed"] = out[names.STAGE] > 0
+        row["large_label"] = out[names.LARGE][:, : out["logits"].shape[1]].argmax(1)
+        row["large_refuses"] = out[names.LARGE][:, NOVEL_AT] > 0
     row["source_label"] = out["logits"].argmax(1)
     row["relabelled"] = (out["label"] != row["source_label"]) & ~invalid
     raw = RowScores.from_logits(out["logits"], truth)

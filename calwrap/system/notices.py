@@ -1,5 +1,6 @@
 """What a running job tells the user: notes, warnings and progress, all kept off stdout."""
 
+import contextlib
 import logging
 import sys
 import warnings
@@ -18,6 +19,14 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     warnings.warn(for_caller(message), CalwrapWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For a fit whose faults do not reach the user's answers."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CalwrapWarning)
+        yield
 
 
 def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:

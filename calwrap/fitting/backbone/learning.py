@@ -56,8 +56,7 @@ def learn(
         )
     copy_of = np.arange(len(rows)) if rows.copy_of is None else rows.copy_of
     weights = np.bincount(copy_of)[copy_of[taught]].astype(float)
-    standardising = _standardising(name, values)
-    features = _features(standardising, values)
+    standardising, features = standardised(name, values)
     lessons = Lessons(log_softmax(own, 1).clip(FLOOR), features, rows.labels[taught], weights / weights.mean())
     which = np.unique(cases[taught], return_inverse=True)[1]
     fitted = cross_fit(lessons, np.random.default_rng(0).permutation(which.max() + 1)[which] % FOLDS)
@@ -94,6 +93,12 @@ def _features_name(scores: Scores) -> str:
             "Wrap the model itself, or leave out --learn to calibrate the scores."
         )
     return f"{names.TAP}{len(scores.taps) - 1}"
+
+
+def standardised(name: str, values: np.ndarray) -> tuple[Standardising, np.ndarray]:
+    """The values of a tap, or of a table's columns, as a layer's features."""
+    standardising = _standardising(name, values)
+    return standardising, _features(standardising, values)
 
 
 def _standardising(name: str, values: np.ndarray) -> Standardising:

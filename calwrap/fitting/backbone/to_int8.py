@@ -1,18 +1,25 @@
 """`--quantize int8`: quantise the backbone before anything is fitted, and measure what that gains and costs."""
 
-import time
-from dataclasses import replace
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
 
 from calwrap.data.rows import Rows
 from calwrap.fitting.backbone.calibration_rows import CalibrationData
 from calwrap.fitting.backbone.tapping import tapped_backbone
+from calwrap.fitting.backbone.timing import seconds_for_a_row
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.fitting.options.declared import CalibrationOptions
-from calwrap.graph import quantizing
+from calwrap.graph import names, quantizing
 from calwrap.graph.builder import ports_of
+from calwrap.graph.edits import prune
+from calwrap.graph.endings import expose
 from calwrap.graph.taps import cuts
+from calwrap.graph.token_ranges import by_token
+from calwrap.graph.transformer_steps import streamlined
+from calwrap.inputs.modality import PROBE_ROWS
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Quantization
 from calwrap.scoring.backbone import Backbone
@@ -20,7 +27,6 @@ from calwrap.system.notices import note, warn
 from calwrap.system.processor import processor
 
 RANGE_ROWS = 128
-TIMED_ROWS, LEAST_ROUNDS, TIMED_SECONDS = 8, 3, 0.3
 COSTLY = 0.01  # of accuracy
 
 
@@ -36,32 +42,24 @@ def quantized(
         return model, tapped_backbone(model, rows, options)
     if not cuts(graph):
         raise CalwrapError("--quantize is for neural networks of two layers or more, and this model is none.")
-    before, static = tapped_backbone(model, rows, options), quantizing.is_convolutional(graph)
-    note(f"Quantising to int8, with {'static' if static else 'dynamic'} ranges")
-    taken = np.sort(allowed[: min(RANGE_ROWS, max(1, len(rows) // 4)) * static])
-    if static:
-        ranging = data.training.sample(RANGE_ROWS) if data.training else rows.take(taken)
-        taken, range_rows = taken[: 0 if data.training else None], len(ranging)
-        found, names = before.graph_feeds(ranging), [port.name for port in ports_of(graph)]
-        feeds = ({name: found[name][at : at + 1] for name in names} for at in range(range_rows))
-        backbone = quantizing.statically(model.backbone, feeds)
-    else:
-        backbone, range_rows = quantizing.dynamically(model.backbone), 0
-    if not quantizing.is_quantized(backbone.graph):
+    before = tapped_backbone(model, rows, options)
+    note(f"Quantising to int8, with {'static' if quantizing.is_convolutional(graph) else 'dynamic'} ranges")
+    small = in_int8(before, data, allowed)
+    if not quantizing.is_quantized(small.backbone.graph):
         raise CalwrapError("The model has no float32 layers that can be quantised. Leave out --quantize.")
-    input_spec = replace(model.input_spec, row_by_row=model.input_spec.row_by_row or not static)
-    model = replace(model, backbone=backbone, modality=replace(model.modality, spec=input_spec))
+    model = replace(model, backbone=small.backbone)
 
-    after, judged = tapped_backbone(model, rows, options), np.setdiff1d(np.arange(len(rows)), taken)
+    after, judged = tapped_backbone(model, rows, options), np.setdiff1d(np.arange(len(rows)), small.taken)
+    slow, fast = seconds_for_a_row([(before, rows), (after, rows)])
     old, new = (_labels(each, rows, options)[judged] for each in (before, after))
     truth = rows.labels.reshape(len(rows), -1)[judged]
     record = Quantization(
         type="int8",
-        method="static" if static else "dynamic",
+        method="static" if small.static else "dynamic",
         processor=processor(),
-        range_rows=range_rows,
+        range_rows=small.range_rows,
         compared_rows=len(judged),
-        speed_up=round(_speed_up(before, after, rows.sample(TIMED_ROWS)), 2),
+        speed_up=round(slow / fast, 2),
         labels_changed=float((old != new).any(1).mean()),
         accuracy_change=float((new == truth).all(1).mean() - (old == truth).all(1).mean()),
     )
@@ -78,13 +76,34 @@ def _labels(backbone: Backbone, rows: Rows, options: CalibrationOptions) -> np.n
     return logits > 0 if rows.multi_label else logits.argmax(1)[:, None]
 
 
-def _speed_up(before: Backbone, after: Backbone, rows: Rows) -> float:
-    """The two take turns, and each has its best time, so that a busy moment slows neither."""
-    feeds, best, rounds, end = before.feeds(rows), [np.inf, np.inf], 0, time.perf_counter() + TIMED_SECONDS
-    while rounds < LEAST_ROUNDS or time.perf_counter() < end:
-        for at, backbone in enumerate((before, after)):
-            started = time.perf_counter()
-            backbone.run(feeds)
-            best[at] = min(best[at], time.perf_counter() - started)
-        rounds += 1
-    return best[0] / best[1]
+@dataclass(frozen=True)
+class Int8:
+    backbone: onnx.ModelProto
+    static: bool
+    range_rows: int
+    taken: np.ndarray  # the calibration rows among those
+
+
+def in_int8(before: Backbone, data: CalibrationData, allowed: np.ndarray) -> Int8:
+    """The backbone without its taps."""
+    graph = copy.deepcopy(before.model)
+    expose(graph, [names.LOGITS])
+    prune(graph.graph)
+    if not quantizing.is_convolutional(graph.graph):
+        return Int8(by_token(_streamlined(graph, before, data.rows)), False, 0, allowed[:0])
+    taken = allowed[:0] if data.training else np.sort(allowed[: min(RANGE_ROWS, max(1, len(data.rows) // 4))])
+    ranging = data.training.sample(RANGE_ROWS) if data.training else data.rows.take(taken)
+    found, inputs = before.graph_feeds(ranging), [port.name for port in ports_of(graph.graph)]
+    feeds = ({name: found[name][at : at + 1] for name in inputs} for at in range(len(ranging)))
+    return Int8(quantizing.statically(graph, feeds), True, len(ranging), taken)
+
+
+def _streamlined(graph: onnx.ModelProto, before: Backbone, rows: Rows) -> onnx.ModelProto:
+    """The rewrites assume that tokens lie along the second of three axes, so real rows must bear them out."""
+    new, feeds = streamlined(graph), before.feeds(rows.sample(PROBE_ROWS))
+    expected = before.run(feeds)[names.LOGITS]
+    try:
+        found = before.sibling(new).run(feeds)[names.LOGITS]
+    except CalwrapError:
+        return graph
+    return new if np.allclose(found, expected, 1e-3, 1e-3, equal_nan=True) else graph

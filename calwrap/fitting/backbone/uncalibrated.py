@@ -19,6 +19,16 @@ class Learned:
 
 
 @dataclass(frozen=True)
+class FirstModel:
+    """The first of a cascade. It takes the large model's inputs, and has the same classes."""
+
+    backbone: onnx.ModelProto
+    description: str
+    made: bool = False  # by `--first auto`. It then has its taps already
+    taught_apart: bool = True  # it has seen no row that may calibrate it
+
+
+@dataclass(frozen=True)
 class UncalibratedModel:
     backbone: onnx.ModelProto  # its one output is `calwrap/logits`
     modality: Modality  # whose metadata the file keeps
@@ -29,6 +39,7 @@ class UncalibratedModel:
     tuned_threshold: TunedThreshold | None = None
     earlier_head: onnx.ModelProto | None = None
     learned: Learned | None = None
+    first: FirstModel | None = None  # that `--first` names
 
     @property
     def layer(self) -> onnx.ModelProto | None:

@@ -1,5 +1,6 @@
 """The calibration options that `export` and `wrap` share. `--help` reads them, so this file imports little."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from calwrap.schema.options import (
 if TYPE_CHECKING:
     from calwrap.fitting.options.by_class import ByClass
 
+AUTO = "auto"
 METHODS = ("auto", "grid", "adaptive")
 DEFAULT_COVERAGE, DEFAULT_NOVELTY_RATE = 0.9, 0.02
 PROMISES = ("max_error", "max_miss", "set_coverage")
@@ -48,6 +50,14 @@ def _correction(name: str, given: Any) -> str | Calibrator:
     from calwrap.plugin.specs import choose_calibrator
 
     return given if given == "none" else choose_calibrator(given)
+
+
+def _first(name: str, given: Any) -> PathLike:
+    from calwrap.system.files import existing_file
+
+    if not isinstance(given, str | os.PathLike):
+        raise CalwrapError(f"{name} takes the path of an ONNX file, or auto, not {type(given).__name__}.")
+    return AUTO if given == AUTO else existing_file(given)
 
 
 def _shift(name: str, given: Any) -> str:
@@ -208,6 +218,25 @@ class CalibrationOptions(RowOptions):
     )
     quantize: Literal["int8"] | None = option(
         None, RUNNING, "Quantise the model for a CPU, and calibrate what will run.", choices=("int8",)
+    )
+    first: PathLike | None = option(
+        None,
+        RUNNING,
+        "A cascade: this small model answers the rows that it is sure of. auto makes one.",
+        metavar="MODEL.onnx|auto",
+        parse=_first,
+        vital=True,
+        single_label=True,
+        clashes=dict.fromkeys(("learn", "adapt"), "a cascade has two last layers, and it could change only one"),
+    )
+    max_loss: float = option(
+        0.005,
+        RUNNING,
+        "The accuracy that --first may cost. [default: 0.005]",
+        kind="float",
+        parse=share(),
+        repeated=True,
+        needs=("first",),
     )
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.fitting.options.declared import AUTO, CalibrationOptions
 from calwrap.plugin.contract import Calibrator
 from calwrap.plugin.specs import spec_of
 from calwrap.schema.manifest import Asked, Manifest
@@ -34,6 +34,9 @@ def same_keywords(manifest: Manifest, given: Mapping[str, object]) -> dict[str, 
         elif not set(option.clashes).isdisjoint(given):
             dropped.add(name)
     found = {name: value for name, value in _recorded(manifest).items() if name not in dropped}
+    if "first" in found and manifest.cascade:
+        remade = manifest.cascade["made"] and (given.get("quantize") or not manifest.cascade["taught_apart"])
+        found["first"] = AUTO if remade else given["model"]
     for name in list(found):
         if declared[name].needs and {*found, *given}.isdisjoint(declared[name].needs):
             del found[name]
@@ -61,6 +64,8 @@ def _recorded(manifest: Manifest) -> dict[str, object]:
             true: dict(zip(classes, row, strict=True)) | ({"abstain": costs["abstain"][k]} if costs["abstain"] else {})
             for k, (true, row) in enumerate(zip(classes, costs["decisions"], strict=True))
         }
+    if manifest.cascade:
+        found["first"] = True
     if manifest.prior:
         found["prior"] = dict(zip(classes, manifest.prior["class_mix"], strict=True))
     return found

@@ -95,3 +95,4 @@ class Calibration:
     baseline: Baseline | None  # a multi-label file has none
     fitted_rows: FittedRows
     expectation: Expectation | None = None
+    first: onnx.ModelProto | None = None  # the backbone of a cascade's first model

@@ -11,6 +11,7 @@ from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.fitting.record.baseline import Calibration
 from calwrap.formatting.promise_wording import lost
 from calwrap.graph.assembly import assemble
+from calwrap.graph.cascade import side_by_side
 from calwrap.graph.model_file import read_manifest
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import CalwrapError, listing
@@ -41,7 +42,8 @@ def written(
     }
     if calibration.baseline:
         metadata[BASELINE_KEY] = calibration.baseline.to_text()
-    content = assemble(backbone.model, model.modality.prefix, calibration.head, metadata, model.input_spec.row_by_row)
+    graph = side_by_side(backbone.model, calibration.first) if calibration.first else backbone.model
+    content = assemble(graph, model.modality.prefix, calibration.head, metadata, model.input_spec.row_by_row)
     manifest_from(Session(content).metadata, out)  # never write a file that does not load
     _say_what_is_lost(calibration.manifest, model.earlier, out)
     if ranks.is_leader():

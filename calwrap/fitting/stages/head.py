@@ -25,6 +25,16 @@ from calwrap.system.notices import warn
 
 
 @dataclass(frozen=True)
+class Staged:
+    """Every stage but the decision."""
+
+    heads: list[Head]  # one without each fold, and last the one from all rows, which is shipped
+    evidence: Evidence
+    rehearsal: Rehearsal | None
+    flexible: bool  # they fit their own rows too well to place a threshold on
+
+
+@dataclass(frozen=True)
 class FittedHead:
     decided: Decided
     evidence: Evidence
@@ -63,15 +73,26 @@ def gather_evidence(
     return with_reference(evidence, training, options, rehearsing) if options.needs_novelty or rehearsing else evidence
 
 
-def fit_head(scaled: list[Head], evidence: Evidence, goals: Goals, options: CalibrationOptions) -> FittedHead:
-    """`scaled` has a head without each fold, and last the one from all rows, which is shipped."""
+def fit_stages(scaled: list[Head], evidence: Evidence, goals: Goals, options: CalibrationOptions) -> Staged:
+    heads, rehearsal = with_shift_stages(scaled, evidence, options)
+    prior = fit_prior(heads[-1], evidence, goals.classes, options)
+    flexible = scaled[-1].relabels or bool(rehearsal and rehearsal["kept"])
+    return Staged([replace(head, prior=prior) for head in heads], evidence, rehearsal, flexible)
+
+
+def decided(staged: Staged, goals: Goals) -> FittedHead:
+    decision = fit_decision(staged.heads, staged.evidence, goals, staged.flexible)
+    return FittedHead(decision, staged.evidence, staged.rehearsal)
+
+
+def with_shift_stages(
+    scaled: list[Head], evidence: Evidence, options: CalibrationOptions
+) -> tuple[list[Head], Rehearsal | None]:
+    """A rehearsal that gains nothing leaves no trace in them."""
     heads, rehearsal = _with_shift_stages(scaled, evidence, options)
     if rehearsal and not rehearsal["kept"]:
         heads, _ = _with_shift_stages(scaled, replace(evidence, rehearsal=None), options)
-    flexible = scaled[-1].relabels or bool(rehearsal and rehearsal["kept"])
-    prior = fit_prior(heads[-1], evidence, goals.classes, options)
-    heads = [replace(head, prior=prior) for head in heads]
-    return FittedHead(fit_decision(heads, evidence, goals, flexible), evidence, rehearsal)
+    return heads, rehearsal
 
 
 def _with_shift_stages(

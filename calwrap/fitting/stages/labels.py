@@ -1,6 +1,5 @@
 """The first stage of a multi-label model. Each label is calibrated as a problem of two classes."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +15,8 @@ from calwrap.graph.head.multi_label import LOG_ODDS_RANGE, LabelDecisions
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.plugin.steps import Curves
-from calwrap.schema.errors import CalwrapWarning
 from calwrap.scoring.outcomes import Outcomes
+from calwrap.system.notices import quietly
 
 KNOTS, FAR = 48, 1e4
 MOST_CELLS = 2**24
@@ -42,8 +41,7 @@ def _curves(evidence: Evidence, options: CalibrationOptions) -> list[Curves]:
     sample = fitting.thinned(MOST_CELLS // fitting.classes)
     rows, folds, knots, values = sample.in_memory(), evidence.partition.folds[sample.keep], [], []
     for logits, labels in zip(rows.matrix.T.clip(-FAR / 2, FAR / 2), rows.labels.T, strict=True):
-        with warnings.catch_warnings():  # a label without mistakes keeps its probabilities, and the figures show it
-            warnings.simplefilter("ignore", CalwrapWarning)
+        with quietly():  # a label without mistakes keeps its probabilities, and the figures show it
             maps = fit_scaling(Logits.of(_as_two_classes(logits), labels), folds, options)
         spread = np.linspace(min(logits.min(), -1), max(logits.max(), 1), KNOTS // 2)
         inner = np.sort(np.r_[spread, np.quantile(logits, np.linspace(0, 1, KNOTS // 2))]).round(

@@ -28,4 +28,4 @@ class ColumnGate:
         if signals.novel and self.tap_threshold is not None:
             raised = add("Max", signals.novelty, add("Add", novelty, self.tap_threshold - self.threshold))
             novelty, novel = add("Where", novel, raised, signals.novelty), add("Or", novel, signals.novel)
-        return replace(signals, novelty=novelty, novel=novel, extra_outputs=(output,))
+        return replace(signals, novelty=novelty, novel=novel, extra_outputs=(*signals.extra_outputs, output))

@@ -103,7 +103,7 @@ def answer_outputs(add: Builder, signals: Signals, confidence: str, unsure: str)
     for name, column in ("confidence", confidence), ("reason", reason), ("novelty", signals.novelty):
         add("Squeeze", column, [1], out=name)
     add("Cast", "reason", out="abstain", to=TensorProto.BOOL)
-    add("Identity", names.LOGITS, out="logits")
+    add("Identity", signals.logits, out="logits")
     return [
         tensor("confidence", np.float32, ["N"]),
         tensor("abstain", np.bool_, ["N"]),

@@ -16,5 +16,9 @@ class Prior:
     ratios: np.ndarray  # over its share of the calibration rows
     estimated_from: int | None = None  # unlabelled rows, if it was not given
 
+    @property
+    def log_ratios(self) -> np.ndarray:
+        return np.log(self.ratios.clip(LEAST_RATIO))
+
     def build(self, add: Builder, signals: Signals) -> Signals:
-        return replace(signals, scores=add("Add", signals.scores, np.log(self.ratios.clip(LEAST_RATIO))))
+        return replace(signals, scores=add("Add", signals.scores, self.log_ratios))

@@ -14,6 +14,7 @@ class Signals:
     """The names of tensors, each [N, 1] unless it says otherwise."""
 
     classes: int
+    logits: str  # [N, K]: the model's own
     invalid: str  # the row's logits hold NaN or +inf, or only −inf
     gaps: str  # [N, K]: each logit less its row's largest. Always finite, and 0 in an invalid row
     label: str  # the likeliest class under `scores`

@@ -1,0 +1,141 @@
+"""python -m benchmarks.cascade FOLDER [minilm|distilbert|resnet50…]: int8 cascades beside torch, and beside plain int8.
+
+MiniLM has a head for CLINC150 from `calwrap train`. The other two are those of benchmarks.int8.
+"""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import transformers
+from PIL import Image
+from torchvision import transforms
+
+import calwrap
+from benchmarks.int8 import resnet_files
+from benchmarks.subjects import MEAN, STD
+from benchmarks.table_models import data_file
+from benchmarks.text import MINILM, SST2, Intents, sentiment_file
+from benchmarks.timing import Row, seconds, time_ratios
+from calwrap.system.processor import processor
+
+ROUNDS, PHOTO_SIDE = 3, 400
+
+
+@dataclass(frozen=True)
+class Subject:
+    file: Path  # in float
+    small: Path  # in int8
+    calibration: Any
+    test: Any
+    foreign: Any
+    inputs: list[Any]  # test rows, as a caller has them
+    timed: int  # how many of those
+    peer_name: str
+    peer: Callable[[Sequence[Any], int], object]
+    batch_sizes: tuple[int, ...]
+
+
+def in_int8(file: Path, data: Any) -> Path:
+    if not (small := file.with_name(f"{file.stem}-int8.onnx")).exists():
+        calwrap.wrap(file, data=data, quantize="int8", out=small)
+    return small
+
+
+def minilm(folder: Path) -> Subject:
+    splits = {name: pd.read_csv(data_file("clinc150", f"{name}.csv")) for name in ("train", "val", "test")}
+    file, table = folder / "clinc.onnx", folder / "clinc.csv"
+    if not file.exists():
+        pd.concat(each.assign(split=name) for name, each in splits.items()).to_csv(table, index=False)
+        calwrap.export(calwrap.train(data=table, out=folder / "clinc.pt")["path"], out=file)
+    module, tokenizer = Intents(150).eval(), transformers.AutoTokenizer.from_pretrained(MINILM)
+
+    @torch.inference_mode()
+    def peer(texts: Sequence[str], size: int) -> None:
+        ordered = sorted(texts, key=len)  # as sentence-transformers does
+        for at in range(0, len(ordered), size):
+            tokens = tokenizer(ordered[at : at + size], padding=True, return_tensors="pt")
+            module(tokens["input_ids"], tokens["attention_mask"]).softmax(1)
+
+    texts, foreign = (
+        list(splits["test"]["text"].sample(frac=1, random_state=0)),
+        data_file("clinc150", "out_of_scope.csv"),
+    )
+    small = in_int8(file, table)
+    return Subject(file, small, table, table, foreign, texts, 1500, "transformers in torch", peer, (32, 128))
+
+
+def distilbert(folder: Path) -> Subject:
+    file, val, test = sentiment_file(folder), folder / "imdb-val.csv", folder / "imdb-test.csv"
+    pipeline: Any = transformers.pipeline("text-classification", SST2, device="cpu")
+
+    def peer(texts: Sequence[str], size: int) -> None:
+        pipeline(list(texts), batch_size=size, truncation=True)
+
+    texts, foreign = list(pd.read_csv(test)["text"]), data_file("clinc150", "out_of_scope.csv")
+    small = in_int8(folder / "sentiment.onnx", val)
+    return Subject(file, small, val, test, foreign, texts, 64, "transformers' `pipeline`", peer, (1, 2))
+
+
+def resnet50(folder: Path) -> Subject:
+    network, file, small, val, test = resnet_files("resnet50", folder)
+    (folder / "jpegs").mkdir(exist_ok=True)
+    paths = [folder / "jpegs" / f"{number}.jpg" for number in range(len(test[0]))]
+    for path, pixels in zip(paths, test[0], strict=True):  # enlarged, so that decoding takes as long as a photo's
+        Image.fromarray(pixels).resize((PHOTO_SIDE, PHOTO_SIDE), Image.Resampling.BICUBIC).save(path, quality=90)
+    steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    prepare = transforms.Compose(steps)
+
+    @torch.inference_mode()
+    def peer(photos: Sequence[Path], size: int) -> None:
+        for at in range(0, len(photos), size):
+            network(torch.stack([prepare(Image.open(each).convert("RGB")) for each in photos[at : at + size]]))
+
+    return Subject(file, small, val, test, "gaussian", paths, 96, "torchvision and eager torch", peer, (1, 4))
+
+
+def quality(name: str, subject: Subject, cascade: Path) -> None:
+    for title, file in ("float", subject.file), ("int8", subject.small), ("int8 cascade", cascade):
+        own, other = calwrap.evaluate(file, data=subject.test, ood=subject.foreign)["sets"].values()
+        figures = own["calibrated"]
+        print(
+            f"{name}, {title}: accuracy {figures['accuracy']:.4f}, ECE {figures['ece']:.3f}, "
+            f"handed over {own.get('handed_over', 1):.3f}, error among answers {own['selective_error']:.3f}, "
+            f"foreign rows refused {1 - other['coverage']:.3f}",
+            flush=True,
+        )
+
+
+def speed(name: str, subject: Subject, cascade: Path) -> None:
+    plain, both = (calwrap.Predictor(each, device="cpu") for each in (subject.small, cascade))
+    inputs = subject.inputs[: subject.timed]
+    some = subject.inputs[: 3 * subject.timed]
+    hard = [some[at] for at in np.flatnonzero(both.predict(some)["stage"])][: subject.timed]
+    plain.predict(inputs[:4]), subject.peer(inputs[:4], 1)
+    size = min(subject.batch_sizes, key=lambda each: seconds(lambda: subject.peer(inputs[: len(inputs) // 3], each)))
+    peer, ours = functools.partial(subject.peer, inputs, size), functools.partial(both.predict, inputs)
+    print(Row(name, f"{subject.peer_name}, batch {size}", time_ratios(peer, ours, ROUNDS), speed_up=True))
+    print(Row(name, "its int8 file", time_ratios(lambda: plain.predict(inputs), ours, ROUNDS), speed_up=True))
+    ratios = time_ratios(lambda: both.predict(hard), lambda: plain.predict(hard), ROUNDS)
+    print(Row(f"{name}, rows that are all handed over", "its int8 file", ratios), flush=True)
+
+
+SUBJECTS = {"minilm": minilm, "distilbert": distilbert, "resnet50": resnet50}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(processor())
+    for each in [each for each in sys.argv[2:] if each in SUBJECTS] or SUBJECTS:
+        chosen, out = SUBJECTS[each](Path(sys.argv[1])), Path(sys.argv[1], f"{each}-cascade.onnx")
+        made = calwrap.wrap(chosen.small, data=chosen.calibration, same=True, first="auto", out=out)
+        print(made["model"]["cascade"])
+        quality(each, chosen, out)
+        if "untimed" not in sys.argv:
+            speed(each, chosen, out)

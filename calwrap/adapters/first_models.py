@@ -1,0 +1,160 @@
+"""`--first MODEL.onnx`: someone's small model, made to take the large model's inputs and to give its classes."""
+
+import copy
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from calwrap.adapters.calwrap_files import training_record
+from calwrap.adapters.onnx_models import adapted_graph
+from calwrap.adapters.own_classes import classes_in_metadata
+from calwrap.fitting.backbone.calibration_rows import CalibrationData
+from calwrap.fitting.backbone.uncalibrated import FirstModel, UncalibratedModel
+from calwrap.graph import endings, names
+from calwrap.graph.builder import Builder, dimensions, ports_of, tensor
+from calwrap.graph.edits import prune, rename, set_items
+from calwrap.graph.first_models import converted_image
+from calwrap.graph.model_file import CalibratedFile, metadata, read_model
+from calwrap.graph.prefix import channels_last
+from calwrap.graph.upgrade import drop_weight_inputs, set_locale
+from calwrap.inputs.tokenizer import role_of
+from calwrap.schema.errors import CalwrapError, listing
+from calwrap.schema.manifest import KEY
+from calwrap.schema.preprocessing import Preprocessing
+from calwrap.schema.reading import TOKENIZER_KEY
+
+BRIDGE = "bridge/"
+YOUR_OWN = "your own first model"
+
+
+def with_first(
+    model: UncalibratedModel, data: CalibrationData, path: Path, promising: bool
+) -> tuple[UncalibratedModel, CalibrationData]:
+    """A file that is a cascade itself gives its first model."""
+    graph = read_model(path)
+    if KEY in metadata(graph):
+        file = CalibratedFile.of(graph, path)
+        _check_file(file, model, path)
+        data = replace(data, rows=replace(data, trained_on=training_record(file)).unseen(promising).rows)
+        cascade = file.manifest.cascade
+        if cascade and file.first and cascade["made"]:
+            if not cascade["taught_apart"] or ports_of(file.first.graph) != ports_of(model.backbone.graph):
+                raise CalwrapError(f"The first model in {path} was made for that file alone. Pass --first auto.")
+            return replace(model, first=FirstModel(file.first, cascade["first"], made=True)), data
+        backbone, classes = file.first or file.backbone, file.manifest.classes
+        steps, row_by_row = file.manifest.input.preprocessing, file.manifest.input.row_by_row
+        endings.expose(backbone, [names.LOGITS])
+        prune(backbone.graph)
+    else:
+        drop_weight_inputs(graph)
+        set_locale(graph)
+        classes = endings.class_labels(graph.graph) or classes_in_metadata(metadata(graph)) or ()
+        steps = _own_steps(graph, model, path)
+        _check_inputs(graph, model, path)
+        own = replace(model.modality, ports=ports_of(graph.graph), spec=replace(model.input_spec, preprocessing=steps))
+        adapted = adapted_graph(graph, own, data.rows, None, "auto", len(model.classes))
+        backbone, row_by_row = adapted.backbone, adapted.row_by_row
+    if (count := dimensions(backbone.graph.output[0])[1]) != len(model.classes):
+        raise CalwrapError(f"{path} has {count} classes, and the large model {len(model.classes)}.")
+    _check_inputs(backbone, model, path)
+    _check_opsets(backbone, model.backbone, path)
+    spec = replace(model.input_spec, row_by_row=model.input_spec.row_by_row or row_by_row)
+    first = FirstModel(_bridged(backbone, steps, classes, model), YOUR_OWN)
+    return replace(model, modality=replace(model.modality, spec=spec), first=first), data
+
+
+def _check_file(file: CalibratedFile, model: UncalibratedModel, path: Path) -> None:
+    manifest, reading = file.manifest, model.modality.reading
+    if sorted(manifest.classes) != sorted(model.classes):
+        raise CalwrapError(
+            f"{path} has the classes {listing(manifest.classes)}, and the large model {listing(model.classes)}."
+        )
+    if manifest.learning and manifest.learning["kept"]:
+        raise CalwrapError(f"{path} has a layer from --learn, which a cascade cannot hold. Give the original model.")
+    if bool(manifest.input.preprocessing) != bool(model.input_spec.preprocessing):
+        raise CalwrapError(f"Only one of {path} and the large model takes images.")
+    if _vocabulary(file.metadata.get(TOKENIZER_KEY)) != _vocabulary(model.modality.metadata.get(TOKENIZER_KEY)):
+        raise CalwrapError(f"{path} has another tokenizer than the large model. A cascade has one for both.")
+    if reading.kind == "table" and manifest.reading.columns != reading.columns:
+        raise CalwrapError(
+            f"{path} takes the columns {listing(manifest.reading.columns)}, and the large model "
+            f"{listing(reading.columns)}. Both must take the same, in one order."
+        )
+
+
+def _vocabulary(definition: str | None) -> object:
+    return definition and json.loads(definition)["model"].get("vocab")
+
+
+def _own_steps(graph: onnx.ModelProto, model: UncalibratedModel, path: Path) -> Preprocessing | None:
+    """A bare model takes the large one's normalisation, at the size that its own input declares."""
+    if (steps := model.input_spec.preprocessing) is None:
+        return None
+    shape = dimensions(graph.graph.input[0])
+    if len(graph.graph.input) != 1 or len(shape) != 4:
+        raise CalwrapError(f"The large model takes images, and {path} takes {listing(ports_of(graph.graph))}.")
+    height, width = shape[1:3] if channels_last(graph.graph.input[0]) else shape[2:]
+    size = (height or steps.size[0], width or steps.size[1])
+    return replace(steps, size=size, resize=size)
+
+
+def _check_inputs(first: onnx.ModelProto, model: UncalibratedModel, path: Path) -> None:
+    own, large = ports_of(first.graph), ports_of(model.backbone.graph)
+    if model.input_spec.preprocessing:
+        return
+    if model.modality.tokenizer:
+        fits = all(len(port.shape) == 2 and port.shape[1] in (None, large[0].shape[1]) for port in own)
+        fits = fits and {*map(role_of, own)} <= {*map(role_of, large), "types"}
+    else:
+        forms = ([(port.shape[1:], port.dtype.kind == "O") for port in ports] for ports in (own, large))
+        fits = next(forms) == next(forms) and (len(own) == 1 or [p.name for p in own] == [p.name for p in large])
+    if not fits:
+        raise CalwrapError(f"{path} takes {listing(own)}, and the large model {listing(large)}. They must be alike.")
+
+
+def _check_opsets(first: onnx.ModelProto, large: onnx.ModelProto, path: Path) -> None:
+    own, other = ({each.domain: each.version for each in model.opset_import}[""] for model in (first, large))
+    if own != other:
+        raise CalwrapError(f"{path} has opset {own}, and the large model {other}. Export both at the same one.")
+
+
+def _bridged(
+    backbone: onnx.ModelProto, steps: Preprocessing | None, classes: tuple[str, ...], model: UncalibratedModel
+) -> onnx.ModelProto:
+    graph, large = backbone.graph, model.backbone.graph
+    taken = {name for node in graph.node for name in node.output}
+    scope = next(BRIDGE * depth for depth in range(1, 99) if not any(n.startswith(BRIDGE * depth) for n in taken))
+    inner = {value.name for value in graph.input} | (taken & {value.name for value in large.input})
+    roles = list(map(role_of, ports_of(graph)))
+    rename(graph, {name: f"{scope}own/{name}" for name in inner})
+    before, after = Builder(scope + "in/"), Builder(scope + "out/")
+    by_role = {role_of(port): port.name for port in ports_of(large)}
+    for at, value in enumerate(graph.input):
+        element = value.type.tensor_type.elem_type
+        if steps and (whole := model.input_spec.preprocessing):
+            source = converted_image(before, large.input[0], whole.size, value, steps.size, _levels(whole, steps))
+        elif model.modality.tokenizer:
+            source = by_role.get(roles[at]) or before("Sub", by_role["ids"], by_role["ids"])
+        else:
+            source = large.input[at].name
+        before("Cast", source, out=value.name, to=element)
+    if classes != model.classes and sorted(classes) == sorted(model.classes):
+        rename(graph, {names.LOGITS: scope + "logits"})
+        after("Gather", scope + "logits", list(map(classes.index, model.classes)), out=names.LOGITS, axis=1)
+    set_items(graph.node, [*before.nodes, *copy.deepcopy(graph.node[:]), *after.nodes])
+    graph.initializer.extend([*before.initializers, *after.initializers])
+    set_items(graph.input, large.input)
+    set_items(graph.output, [tensor(names.LOGITS, np.float32, ["N", len(model.classes)])])
+    del graph.value_info[:]
+    return backbone
+
+
+def _levels(given: Preprocessing, wanted: Preprocessing) -> tuple[np.ndarray, np.ndarray] | None:
+    if given.channels != wanted.channels:
+        raise CalwrapError(f"The first model takes {wanted.channels} channels, and the large one {given.channels}.")
+    if (given.mean, given.std) == (wanted.mean, wanted.std):
+        return None
+    return np.divide(given.std, wanted.std), np.subtract(given.mean, wanted.mean) / wanted.std

@@ -1,0 +1,1 @@
+"""`--first`: a first model, the rows that it keeps, and what that gains."""
