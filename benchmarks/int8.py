@@ -24,7 +24,7 @@ from calwrap.inputs.images.sets import load
 from calwrap.schema.preprocessing import Preprocessing
 
 STEPS = Preprocessing((224, 224), (256, 256), MEAN, STD)
-TRAINING_ROWS, CALIBRATION_ROWS = 200, 300  # the other 623 test
+TRAINING_ROWS, CALIBRATION_ROWS = 300, 1000  # the other 781 test
 
 
 @torch.no_grad()
@@ -38,10 +38,11 @@ def with_head(name: str, images: np.ndarray, labels: np.ndarray) -> torch.nn.Mod
 
 
 def resnet_files(name: str, folder: Path) -> tuple[torch.nn.Module, Path, Path, Any, Any]:
-    rows = load(office("caltech")).split("all")
-    images, order = pixels(rows), np.random.default_rng(0).permutation(len(rows))
+    domains = [load(office(name)).split("all") for name in ("caltech", "amazon")]
+    images, labels = np.concatenate(list(map(pixels, domains))), np.concatenate([each.labels for each in domains])
+    order = np.random.default_rng(0).permutation(len(labels))
     train, val, test = (
-        (images[each], rows.labels[each]) for each in np.split(order, np.cumsum([TRAINING_ROWS, CALIBRATION_ROWS]))
+        (images[each], labels[each]) for each in np.split(order, np.cumsum([TRAINING_ROWS, CALIBRATION_ROWS]))
     )
     if not (weights := folder / f"{name}.module").exists():
         torch.save(with_head(name, *train), weights)

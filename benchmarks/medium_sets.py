@@ -11,7 +11,7 @@ from calwrap.data.splits import stratified, with_splits
 from calwrap.inputs.images.sets import load
 
 FOLDER = Path(__file__).parents[1] / "artifacts" / "sampled"
-CHANNELS = {"fashion-mnist": 1, "cifar10": 3, "cifar100": 3}
+CHANNELS = {"fashion-mnist": 1, "cifar10": 3}
 TRAINING_ROWS, VALIDATION_ROWS, TEST_ROWS = 5000, 2000, 5000
 
 

@@ -26,13 +26,13 @@ def test_a_captured_step_trains_as_well_as_a_plain_one(monkeypatch, recipe):
 
     monkeypatch.setattr(capture, "warn", pytest.fail)
     captured = accuracy()
-    monkeypatch.setattr(trainer, "CapturedStep", lambda step, generator: step)
+    monkeypatch.setattr(trainer, "CapturedStep", lambda step: step)
     assert captured == pytest.approx(accuracy(), abs=0.1)
 
 
 def test_each_replay_draws_new_random_numbers():
-    generator, batch = torch.Generator("cuda").manual_seed(0), torch.zeros(2, device="cuda")
-    step = capture.CapturedStep(lambda *_: torch.rand(1, generator=generator, device="cuda"), generator)
+    generator, batch = trainer._generator(trainer.torch_device("cuda")).manual_seed(0), torch.zeros(2, device="cuda")
+    step = capture.CapturedStep(lambda *_: torch.rand(1, generator=generator, device="cuda"))
     assert len({step(batch, batch).item() for _ in range(10)}) == 10
 
 

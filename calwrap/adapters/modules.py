@@ -68,6 +68,20 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             each.training = training
 
 
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """On a GPU, torch rounds convolutions to TF32, which moves logits by more than a conversion may."""
+    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    before = [each.fp32_precision for each in backends]
+    try:
+        for each in backends:
+            each.fp32_precision = "ieee"
+        yield
+    finally:
+        for each, precision in zip(backends, before, strict=True):
+            each.fp32_precision = precision
+
+
 def module_modality(
     module: nn.Module, images: ImageOptions, tokenizer: Any, data: object
 ) -> tuple[Modality, FoundTokenizer | None]:
@@ -142,7 +156,8 @@ def from_module(
     inputs, scorer = [torch.tensor(each, device=device) for each in feeds.values()], Scorer(module, list(feeds))
     with evaluating(scorer), padded_with(module, tokenizer), torch.no_grad():
         try:
-            expected = scorer(inputs)
+            with full_precision():
+                expected = scorer(inputs)
         except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
             raise CalwrapError(f"The module fails on this data: {cause(error)}.") from error
         graph = trace(scorer, dict(zip(feeds, inputs, strict=True)))

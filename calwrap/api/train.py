@@ -19,7 +19,7 @@ from calwrap.inputs.training_texts import holds_texts, read_training_texts
 from calwrap.plugin.contract import Plugin
 from calwrap.plugin.specs import choose, spec_of
 from calwrap.schema.errors import CalwrapError, check_choice, listing
-from calwrap.schema.migrations.plugins import SAME_UP_TO, with_first_defaults
+from calwrap.schema.migrations.plugins import earlier_specs
 from calwrap.schema.options import Names
 from calwrap.schema.reading import Reading
 from calwrap.schema.results import TrainResult
@@ -172,8 +172,8 @@ def _earlier_run(out: Path, given: Mapping[str, Any], resume: bool) -> "Checkpoi
     path = side if side.exists() else out
     earlier = Checkpoint.load(path) if path.exists() else None
     changed = [name for name, value in given.items() if earlier and getattr(earlier.settings, name) != value]
-    if earlier and "plugin" in changed and earlier.settings.plugin == with_first_defaults(given["plugin"]):
-        changed = [name for name in changed if name != "plugin" or (path == out and len(earlier.classes) > SAME_UP_TO)]
+    if earlier and "plugin" in changed and earlier.settings.plugin in earlier_specs(given["plugin"]):
+        changed.remove("plugin")  # it was begun, and so goes on, with the defaults of its release
     if earlier and changed and path == side:
         was = getattr(earlier.settings, changed[0])
         raise CalwrapError(

@@ -43,6 +43,12 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     click.echo(f"Warning: {printable(message)}", err=True)
 
 
+def _out_of_memory() -> tuple[type[Exception], ...]:
+    """torch's own, for a GPU, is no MemoryError. Only a command that has imported torch can raise it."""
+    torch = sys.modules.get("torch")
+    return MemoryError, getattr(torch, "OutOfMemoryError", MemoryError)
+
+
 class _Group(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # redirected, it has the system's code page, which may lack α
@@ -69,7 +75,7 @@ class _Group(click.Group):
             raise click.ClickException(printable(error)) from error
         except ModuleNotFoundError as error:
             raise click.ClickException(str(missing_package(error))) from error
-        except MemoryError as error:
+        except _out_of_memory() as error:
             raise click.ClickException("Out of memory. Try a smaller --batch-size or --size.") from error
         except BrokenPipeError:
             raise

@@ -31,7 +31,8 @@ def command(model: Path, as_json: bool, **chosen: Any) -> None:
 
 
 def _print(result: MonitorResult, report: Path | None) -> None:
-    print_table(*window_table(result), text_columns=(0, 6))
+    header, rows = window_table(result)
+    print_table(header, rows, text_columns=(0, len(header) - 1))
     for question, answer in findings(result):
         click.echo(printable(f"\n{question} {answer}"))
     if report:

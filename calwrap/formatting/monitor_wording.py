@@ -19,11 +19,13 @@ def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
             _accuracy(each) + "?" * (not each["trusted"]),
             percent(each["coverage"]),
             percent(each["novel"]),
+            *([] if each["handed_over"] is None else [percent(each["handed_over"])]),
             _status(each),
         ]
         for each in result["windows"]
     ]
-    return ["from", "rows", "labels", "accuracy (95% interval)", "answered", "novel", ""], rows
+    handed = ["handed over"] if result["model"]["cascade"] else []
+    return ["from", "rows", "labels", "accuracy (95% interval)", "answered", "novel", *handed, ""], rows
 
 
 def window_name(window: Window) -> str:
@@ -71,6 +73,12 @@ def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
         yield "Have the rows drifted?", f"{count} From {window_name(shown)}, {what_moved(shown)}.{doubt}"
     else:
         yield "Have the rows drifted?", "No window differs from the calibration rows by more than chance."
+    if (cascade := result["model"]["cascade"]) and last["handed_over"] is not None:
+        yield (
+            "How much does the large model run?",
+            f"The {latest} handed it {percent(last['handed_over'])} of the rows, against "
+            f"{percent(1 - cascade['kept'])} of the calibration rows. The time of an answer rises with that share.",
+        )
     if result["model"]["guarantee"] or any(each["delta"] for each in result["model"]["promises"]):
         yield "Does its guarantee hold?", _guarantee(result, bool(drifted))
 

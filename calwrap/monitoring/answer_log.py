@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -37,6 +38,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     probabilities: dict[int, Share]
     decision: int | None = None
     column: int = -1
+    stage: Literal[0, 1] = 0
     id: str | None = None  # the caller's own
     truth: str | int | list[str] | None = None  # a user's to add
 
@@ -72,6 +74,7 @@ def log_lines(answers: Answered, ids: Sequence[str], callers: Sequence[str], mod
             probabilities=dict(zip(likeliest[row], probabilities[row, likeliest[row]].tolist(), strict=True)),
             decision=None if several or answers.decision[row] == answers.label[row] else int(answers.decision[row]),
             column=int(answers.column[row]),
+            stage=1 if answers.stage[row] else 0,
             id=callers[row][:MOST_ID_LETTERS] or None,
         )
         for row in range(len(answers))
@@ -110,7 +113,7 @@ def read_log(path: Path, file: str, manifest: Manifest, columns: int) -> Logged:
     order = np.argsort(times, kind="stable")
     found = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     probabilities = Likeliest(found["classes"], found["values"], len(manifest.classes))[:]
-    plain = (found[name] for name in ("label", "decision", "confidence", "reason", "novelty", "column"))
+    plain = (found[name] for name in ("label", "decision", "confidence", "reason", "novelty", "column", "stage"))
     answers = Answered(*plain, probabilities, np.empty((len(order), 0), np.uint8))  # type: ignore[call-arg]
     return Logged(answers, times[order], found["truth"].tolist(), found["id"].tolist(), found["log_id"].tolist())
 
@@ -146,6 +149,7 @@ def _columns(entries: list[Entry], manifest: Manifest, columns: int) -> dict[str
         "reason": np.array([REASONS.index(each.reason) for each in entries]),
         "novelty": np.array([each.novelty for each in entries], np.float32),
         "column": np.arange(-1, columns)[[each.column + 1 for each in entries]],
+        "stage": np.array([each.stage for each in entries], np.int8),
         "classes": classes[np.array([list(each.probabilities) for each in entries])].reshape(len(entries), few),
         "values": np.array([list(each.probabilities.values()) for each in entries], np.float32),
         "time": np.fromiter((each.time for each in entries), object),

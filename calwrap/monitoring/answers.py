@@ -51,6 +51,7 @@ class Answered:
     reason: np.ndarray
     novelty: np.ndarray
     column: np.ndarray  # that made a row novel, or −1
+    stage: np.ndarray  # 1 where a cascade's large model answered
     probabilities: Any  # an array, or the `Likeliest` of a long log
     bins: np.ndarray  # [N, columns] of a table's values, where they are at hand and the file has their summary
 
@@ -61,7 +62,8 @@ class Answered:
         decision = outputs.get(names.DECISION, label)
         bins = np.empty((len(reason), 0), np.uint8) if bins is None else bins
         confidence, probabilities = outputs["confidence"], outputs["probabilities"]
-        return cls(label, decision, confidence, reason, outputs["novelty"], column, probabilities, bins)
+        stage = outputs[names.STAGE] if names.STAGE in outputs else np.zeros(len(reason), np.int32)
+        return cls(label, decision, confidence, reason, outputs["novelty"], column, stage, probabilities, bins)
 
     @classmethod
     def joined(cls, parts: Sequence["Answered"]) -> "Answered":

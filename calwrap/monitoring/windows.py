@@ -94,6 +94,7 @@ def window_of(
         mean_confidence=float(answers.confidence.mean()),
         coverage=float((answers.reason == 0).mean()),
         novel=float((answers.reason == NOVEL).mean()),
+        handed_over=float(answers.stage.mean()) if manifest.cascade else None,
         novel_columns={columns[at]: int(blamed[at]) for at in np.argsort(-blamed, kind="stable") if blamed[at]},
         class_mix=dict(zip(manifest.classes, (answers.class_counts() / len(answers)).tolist(), strict=True)),
         drift=bool(found.moved),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from calwrap.formatting.cascade_wording import handing_table
 from calwrap.formatting.wording import (
     Sets,
     abstention_table,
@@ -73,6 +74,8 @@ def _blocks(own: Sets, foreign: Sets, threshold: float, targets: Chooser) -> Ite
         "AUROC is how well the file tells a set from T0.",
         *abstention_table(own),
     )
+    caption = "The first model passes these rows to the large one, and the time of an answer rises with their share."
+    yield Table("The cascade", caption, *handing_table({**own, **foreign}))
     yield targets
     yield reliability_figure(own)
     panels = [

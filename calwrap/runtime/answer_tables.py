@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from calwrap.formatting.spreadsheets import safe_cell, safe_column
-from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, UNSURE
+from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, STAGE, UNSURE
 from calwrap.inputs.streaming import FeedBlock
 from calwrap.inputs.tokenizer import TRUNCATED
 from calwrap.runtime.loaded import Arrays, LoadedModel
@@ -17,7 +17,7 @@ from calwrap.schema.results import Prediction
 
 NAMES = pa.list_(pa.string())
 TYPES = {"label": pa.int64(), "abstain": pa.bool_(), "confidence": pa.float32(), "novelty": pa.float32()}
-TYPES |= dict.fromkeys((LABELS, UNSURE, "prediction_set"), NAMES)
+TYPES |= dict.fromkeys((LABELS, UNSURE, "prediction_set"), NAMES) | {STAGE: pa.int32()}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _columns(outputs: Arrays, model: LoadedModel, probabilities: bool, cells: _C
     columns["reason"] = cells.named(REASONS, outputs["reason"])
     if NOVEL_COLUMN in outputs:
         columns["column"] = cells.named([None, *model.modality.column_names], outputs[NOVEL_COLUMN] + 1)
-    columns |= {name: outputs[name] for name in ("novelty", TRUNCATED) if name in outputs}
+    columns |= {name: outputs[name] for name in ("novelty", TRUNCATED, STAGE) if name in outputs}
     if "prediction_set" in outputs:
         columns["prediction_set"] = cells.listed(classes, outputs["prediction_set"])
     if probabilities:
@@ -94,7 +94,9 @@ def records_schema(model: LoadedModel, probabilities: bool) -> pa.Schema:
     outputs = {port.name for port in model.outputs}
     names = ["path", *((LABELS, UNSURE) if LABELS in outputs else ("label", "class"))]
     names += ["confidence", "abstain", "reason", "novelty", *(() if LABELS in outputs else ["prediction_set"]), "error"]
-    names += [name for name, output in ((DECISION, DECISION), ("column", NOVEL_COLUMN)) if output in outputs]
+    names += [
+        name for name, output in ((DECISION, DECISION), ("column", NOVEL_COLUMN), (STAGE, STAGE)) if output in outputs
+    ]
     by_class = [(f"p_{name}", pa.float32()) for name in model.manifest.classes if probabilities]
     return pa.schema([*((name, TYPES.get(name, pa.string())) for name in names), *by_class])
 

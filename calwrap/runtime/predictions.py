@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, UNSURE
+from calwrap.graph.names import DECISION, LABELS, NOVEL_COLUMN, REASONS, STAGE, UNSURE
 from calwrap.inputs.tokenizer import TRUNCATED
 from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.results import Prediction
@@ -39,6 +39,8 @@ def records(outputs: Mapping[str, np.ndarray], model: LoadedModel, probabilities
             record["column"] = columns[at] if (at := outputs[NOVEL_COLUMN][row]) >= 0 else None
         if TRUNCATED in outputs:
             record["truncated"] = bool(outputs[TRUNCATED][row])
+        if STAGE in outputs:
+            record["stage"] = int(outputs[STAGE][row])
         if LOG_ID in outputs:
             record["log_id"] = str(outputs[LOG_ID][row])
         if probabilities:

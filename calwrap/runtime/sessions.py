@@ -5,6 +5,7 @@ import ctypes
 import functools
 import io
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -41,13 +42,26 @@ def cuda_problem() -> str | None:
     if CUDA not in runtime.get_available_providers():
         return "this ONNX Runtime is a CPU build (onnxruntime-gpu has CUDA)"
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = _driver()
     except OSError:
         return "no NVIDIA driver is installed"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver offers no device (CUDA error {status})"
     _preloading_failures()
     return None
+
+
+def _driver() -> Any:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def own_gpu() -> int:
+    """Under torchrun, the ranks take the GPUs in turn, and share them where there are more ranks."""
+    if not (rank := int(os.environ.get("LOCAL_RANK", 0))):
+        return 0
+    count = ctypes.c_int()
+    _driver().cuDeviceGetCount(ctypes.pointer(count))
+    return rank % max(1, count.value)
 
 
 @functools.cache
@@ -84,6 +98,33 @@ class Threads:
 ALL_CORES = Threads()
 
 
+def _opened(model: bytes | Path, threads: Threads, providers: list[tuple[str, dict[str, str]]]) -> Any:
+    runtime = _onnxruntime()
+    options = runtime.SessionOptions()
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = threads.count or (int(allowed) if allowed.isdecimal() else 0)
+    options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
+    # Idle workers would otherwise spin on the cores that decoding and other sessions need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(threads.spin)))
+    if len(providers) > 1:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    # With its fallback, ONNX Runtime would swallow a provider's error, and carry on with the CPU.
+    return runtime.InferenceSession(model, options, providers, enable_fallback=False)
+
+
+def _on_cuda(model: bytes | Path, threads: Threads) -> tuple[Any, str | None]:
+    """Any session that opened, and why it is not on CUDA."""
+    providers = [(CUDA, PROVIDER_OPTIONS[CUDA] | {"device_id": str(own_gpu())}), (CPU, {})]
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            session = _opened(model, threads, providers)
+    except Exception as error:  # if the fault is the model's, opening it on the CPU will say so
+        return None, _brief(error)
+    # Where its libraries are missing, ONNX Runtime still takes the CPU and raises nothing.
+    return session, _library_problem() if session.get_providers()[0] == CPU else None
+
+
 class Session:
     """A model on one provider. `run` may be called from several threads at once."""
 
@@ -91,32 +132,17 @@ class Session:
         self, model: bytes | Path, device: str = "cpu", threads: Threads = ALL_CORES, title: str = "The model"
     ) -> None:
         check_device(device)
-        runtime = _onnxruntime()
-        options = runtime.SessionOptions()
-        allowed = os.environ.get("OMP_NUM_THREADS", "")
-        options.intra_op_num_threads = threads.count or (int(allowed) if allowed.isdecimal() else 0)
-        options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
-        # Idle workers would otherwise spin on the cores that decoding and other sessions need.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(threads.spin)))
-        wanted = [CUDA, CPU] if device != "cpu" and not cuda_problem() else [CPU]
-        own_gpu = {CUDA: {"device_id": os.environ.get("LOCAL_RANK", "0")}, CPU: {}}
-        providers = [(name, PROVIDER_OPTIONS[name] | own_gpu[name]) for name in wanted]
-        if CUDA in wanted:
-            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         self._what = title if isinstance(model, bytes) else str(model)
+        session, problem = _on_cuda(model, threads) if device != "cpu" and not cuda_problem() else (None, None)
         try:
-            with contextlib.redirect_stdout(io.StringIO()) if CUDA in wanted else contextlib.nullcontext():
-                self._session = runtime.InferenceSession(model, options, providers)
+            self._session = session or _opened(model, threads, [(CPU, {})])
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise CalwrapError(f"{self._what} is not an ONNX model that loads: {_brief(error)}.") from error
-        self._session.disable_fallback()
-        # Where CUDA fails to load, ONNX Runtime carries on with the CPU and raises nothing.
+        if problem and device == "cuda":
+            raise _no_cuda(problem)
+        if problem:
+            warn(f"There is a GPU, but this runs on the CPU: {problem}.")
         self.provider: str = self._session.get_providers()[0]
-        if CUDA in wanted and self.on_cpu:
-            if device == "cuda":
-                raise _no_cuda(_library_problem())
-            warn(f"There is a GPU, but this runs on the CPU: {_library_problem()}.")
         self._unchecked = None if self.on_cpu else model
         self.inputs, self.outputs = self._session.get_inputs(), self._session.get_outputs()
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
@@ -164,7 +190,7 @@ class Session:
         for name, values in contiguous.items():
             binding.bind_cpu_input(name, values)
         for name in self._output_names:
-            binding.bind_output(name, *(("cpu", 0) if self.on_cpu else ("cuda", int(os.environ.get("LOCAL_RANK", 0)))))
+            binding.bind_output(name, *(("cpu", 0) if self.on_cpu else ("cuda", own_gpu())))
         self._session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()
 
@@ -196,4 +222,6 @@ def stacked(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 def _brief(error: Exception) -> str:
     message = " ".join(str(error).split()).split(" : ", 3)[-1]
+    if failure := re.search(r"(CUDA|CUDNN|CUBLAS) failure[^;]*", message):  # it comes after a long C++ signature
+        return cause(ValueError(failure[0].strip()))
     return cause(ValueError(message.rpartition("Status Message: ")[2]))

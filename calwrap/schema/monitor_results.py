@@ -38,6 +38,7 @@ class Window(TypedDict):
     mean_confidence: float
     coverage: float
     novel: float
+    handed_over: float | None  # by a cascade, to its large model
     novel_columns: dict[str, int]
     class_mix: dict[str, float]
     drift: bool

@@ -214,6 +214,7 @@ Prediction = TypedDict(
         "novelty": float,
         "column": str | None,  # that made a table's row novel
         "truncated": bool,  # the model read only the start of the text
+        "stage": int,  # of a cascade: 0 where its first model answered, and 1 where the large one did
         "log_id": str,  # from a server that keeps a log
         "probabilities": dict[str, float],
         "prediction_set": list[str],

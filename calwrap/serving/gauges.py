@@ -21,12 +21,15 @@ COUNTERS = {
     "predictions": ("Rows scored.", []),
     "abstentions": ("Rows refused.", ["reason"]),
     "answers": ("Rows answered, by the class that they were given.", ["class"]),
+    "handed_over": ("Rows that a cascade passed to its large model.", []),
     "reloads": ("Times that a worker loaded the file again.", ["result"]),
     "log_failures": ("Batches of answers that could not be written to the log.", []),
 }
 GAUGES = {
     "expected_abstain_rate": ("On the calibration rows.", []),
     "recent_abstain_rate": (f"On the last {WINDOW} rows.", []),
+    "expected_handed_over_rate": ("Of a cascade, on the calibration rows.", []),
+    "recent_handed_over_rate": (f"Of a cascade, on the last {WINDOW} rows.", []),
     "expected_accuracy": ("Mean confidence on the calibration rows.", []),
     "estimated_accuracy": (f"On the last {WINDOW} rows, with no labels. Not to be trusted under drift.", []),
     "drift": (f"How far the last {WINDOW} answers are from those expected, in deviations.", []),
@@ -84,6 +87,8 @@ def _counts(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
     yield from (("abstentions", [reason], counts["reasons", code]) for code, reason in enumerate(REASONS) if reason)
     yield from (("answers", [name], counts["answers", name]) for name in dict.fromkeys(served.model.manifest.classes))
     yield from (("reloads", [result], counts["reloads", result]) for result in ("loaded", "failed"))
+    if served.model.manifest.cascade:
+        yield "handed_over", [], counts["handed_over", None]
     yield "log_failures", [], counts["log_failures", None]
 
 
@@ -94,6 +99,9 @@ def _gauges(served: Served, snapshot: Snapshot) -> Iterator[Sample]:
         found = assess(recent, served.expected, manifest, in_runs(recent, len(recent)))
     yield "expected_abstain_rate", [], 1 - manifest.expected_coverage
     yield "recent_abstain_rate", [], float((recent.reason != 0).mean()) if recent else math.nan
+    if manifest.cascade:
+        yield "expected_handed_over_rate", [], 1 - manifest.cascade["kept"]
+        yield "recent_handed_over_rate", [], float(recent.stage.mean()) if recent else math.nan
     yield "expected_accuracy", [], served.expected.mean_confidence
     yield "estimated_accuracy", [], found.accuracy if found else math.nan
     yield "drift", [], found.score if found else 0

@@ -57,6 +57,7 @@ class Tally:
             counts.update(
                 ("answers", classes[k]) for k in (np.nonzero(given)[1] if given.ndim == 2 else given).tolist()
             )
+            counts["handed_over", None] += int(answers.stage.sum())
             self._observe("confidence", answers.confidence.tolist())
             self._observe("novelty", answers.novelty.tolist())
             self._recent.append((time.time(), file, answers))

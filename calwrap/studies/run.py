@@ -23,7 +23,7 @@ from calwrap.report.comparison import SHIFTED_SETS, Result
 from calwrap.report.details import with_details
 from calwrap.schema.errors import check_format
 from calwrap.schema.figures import Metrics
-from calwrap.schema.migrations.plugins import first_label, with_first_defaults
+from calwrap.schema.migrations.plugins import earlier_labels, earlier_specs
 from calwrap.scoring.outcomes import run_head
 from calwrap.studies.plan import Plan, Run
 from calwrap.studies.resampling import Resampled, resampled
@@ -42,10 +42,12 @@ class Baseline(TypedDict):
 
 
 def as_begun(run: Run, runs: Path) -> Run:
-    """The run with the first release's defaults, if that release began it here."""
-    settings = replace(run.settings, plugin=with_first_defaults(run.settings.plugin))
-    first = replace(run, settings=settings, label=first_label(run.label))
-    return first if any(runs.glob(f"{first.training_id}*")) else run
+    """The run with an earlier release's defaults, if that release began it here."""
+    for plugin, label in zip(earlier_specs(run.settings.plugin), earlier_labels(run.label), strict=True):
+        earlier = replace(run, settings=replace(run.settings, plugin=plugin), label=label)
+        if any(runs.glob(f"{earlier.training_id}*")):
+            return earlier
+    return run
 
 
 def run_folder(run: Run, runs: Path) -> Path:

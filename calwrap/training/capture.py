@@ -1,11 +1,12 @@
 """Replay the training step as a CUDA graph, which spares a small network most of its launch overhead."""
 
+import contextlib
 from collections.abc import Callable
 
 import torch
 
 from calwrap.schema.errors import CalwrapError, cause
-from calwrap.system.notices import warn
+from calwrap.system.notices import note, warn
 
 Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 WARM_UP = 3  # real steps before capture, in which cuDNN chooses kernels and the optimiser makes its state
@@ -14,8 +15,8 @@ WARM_UP = 3  # real steps before capture, in which cuDNN chooses kernels and the
 class CapturedStep:
     """Stands in for `step`. A batch of another size than the first, such as an epoch's last, runs uncaptured."""
 
-    def __init__(self, step: Step, generator: torch.Generator) -> None:
-        self._step, self._generator = step, generator
+    def __init__(self, step: Step) -> None:
+        self._step = step
         self._inputs: tuple[torch.Tensor, ...] = ()
         self._steps, self._failed = 0, False
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -23,7 +24,7 @@ class CapturedStep:
     def __call__(self, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         self._inputs = self._inputs or (torch.empty_like(pixels), torch.empty_like(labels))
         if self._failed or pixels.shape != self._inputs[0].shape:
-            return self._step(pixels, labels)
+            return self._uncaptured(pixels, labels)
         self._inputs[0].copy_(pixels)
         self._inputs[1].copy_(labels)
         self._steps += 1
@@ -39,6 +40,18 @@ class CapturedStep:
         self._graph.replay()
         return self._output
 
+    def _uncaptured(self, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """A graph keeps its memory to itself, so this needs as much again. Where that is lacking, the graph goes."""
+        if self._graph is not None:
+            with contextlib.suppress(torch.OutOfMemoryError):
+                return self._step(pixels, labels)
+            note("The GPU has too little memory for a CUDA graph, so training goes on without one")
+            self._graph = None
+            self._failed = True
+            del self._output
+            torch.cuda.empty_cache()
+        return self._step(pixels, labels)
+
     def _on_side_stream(self) -> torch.Tensor:
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
@@ -49,7 +62,6 @@ class CapturedStep:
 
     def _captured(self) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        graph.register_generator_state(self._generator)  # or each replay would draw the same numbers
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # a loader's thread may be pinning memory
             self._output = self._step(*self._inputs)
         return graph

@@ -36,6 +36,11 @@ def torch_device(device: str) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def _generator(device: torch.device) -> torch.Generator:
+    """A CUDA graph draws new numbers at each replay only from its device's default generator."""
+    return torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.Generator()
+
+
 class Trainer:
     def __init__(
         self,
@@ -51,7 +56,7 @@ class Trainer:
         if self.device.type == "cpu":
             skip_padding(network)
         self.optimizer = recipe.make_optimizer(network.parameters())
-        self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.generator = _generator(self.device).manual_seed(seed)
         context = Context(prior, self.device, self.generator)
         *self._transforms, self._loss = (built(plugin, context) for plugin in plugins)
         self._loss_name, self._classes = plugins[-1].name, len(prior)
@@ -66,7 +71,7 @@ class Trainer:
             ranks.joined()
             self._shared = nn.parallel.DistributedDataParallel(self.network)
         elif self.device.type == "cuda" and all(plugin.capturable for plugin in plugins):
-            self._update = CapturedStep(self.step, self.generator)
+            self._update = CapturedStep(self.step)
 
     def _inputs(self, pixels: torch.Tensor, augmented: bool) -> torch.Tensor:
         if not self._mean_and_std:

@@ -13,7 +13,9 @@ from scipy.special import logsumexp
 from calwrap.plugin import Context, Loss, LossFunction
 from calwrap_losses.focal import focal
 
-TUNED_FOR = 10  # classes. Up to here the default weight is the paper's 1
+TUNED_FOR = 10  # classes. Up to here the default weight of the other forms is the paper's 1
+ORDERS = 256  # of the classes
+COST_OF_CERTAINTY = 0.5  # what the averaged constraint adds to the loss of a row that is wholly sure, by default
 MANY = 30  # classes, beyond which a heavy weight is warned of
 
 
@@ -36,19 +38,19 @@ class MaxEnt(Loss):
     power: ClassVar[int]  # the local form constrains the mean of f = k ** power
     gamma: float = 1.0
     weight: float | None = None  # None follows the number of classes
-    form: Literal["global", "local"] = "global"
+    form: Literal["averaged", "global", "local"] = "averaged"
 
     def __post_init__(self) -> None:
         if self.gamma < 0 or (self.weight or 0) < 0:
             raise ValueError("gamma and weight must be at least 0")
 
-    def default_weight(self, classes: int) -> float:
+    def weight_for(self, classes: int) -> float:
         """A global constraint is a squared error of k ** power, and with many classes it would crowd out learning."""
         return min(1, TUNED_FOR / classes) ** (2 * self.power if self.form == "global" else 1)
 
     @abstractmethod
     def global_constraint(self, k: torch.Tensor, prior: torch.Tensor) -> LossFunction:
-        """Return a function from (probabilities, targets) to each row's weighted constraint."""
+        """From (probabilities, targets) to each row's constraint. `k` is [K], or [K, orders] for several at once."""
 
     def local_constraint(self, k: torch.Tensor, prior: torch.Tensor) -> LossFunction:
         """Σ t·λ_y·(|E − g| + |E − f(y)|), where E = Σ p·f and g is the training labels' mean of f."""
@@ -62,21 +64,43 @@ class MaxEnt(Loss):
 
         return constraint
 
+    def averaged_constraint(self, prior: torch.Tensor) -> LossFunction:
+        """The global one, averaged over random orders of the classes."""
+        indices = np.tile(np.arange(len(prior), dtype=np.float32)[:, None], ORDERS)
+        orders = torch.from_numpy(np.random.default_rng(0).permuted(indices, axis=0)).to(prior.device)
+        constraint = self.global_constraint(orders, prior)
+        return lambda p, targets: constraint(p, targets).mean(1)
+
     def build(self, context: Context) -> LossFunction:
-        k = torch.arange(len(context.prior), dtype=torch.float32, device=context.device)
-        default = self.default_weight(len(k))
+        prior = context.prior
+        if self.form == "averaged":
+            constraint = self.averaged_constraint(prior)
+            certain = torch.eye(len(prior), device=context.device)
+            default = COST_OF_CERTAINTY / float(prior @ constraint(certain, certain))
+        else:
+            k = torch.arange(len(prior), dtype=torch.float32, device=context.device)
+            constraint = (self.local_constraint if self.form == "local" else self.global_constraint)(k, prior)
+            default = self.weight_for(len(prior))
         weight = default if self.weight is None else self.weight
-        if self.form == "global" and weight > 2 * default and len(k) > MANY:
+        if self.form != "local" and weight > 2 * default and len(prior) > MANY:
             warnings.warn(
                 f"{self.name}'s constraint grows with the number of classes, and at 100 it costs much accuracy. "
-                f"For these {len(k)}, leave out the weight or use {self.name}:weight={default:.2g}.",
+                f"For these {len(prior)}, leave out the weight or use {self.name}:weight={default:.2g}.",
                 stacklevel=2,
             )
-        form = self.local_constraint if self.form == "local" else self.global_constraint
-        constraint = form(k, context.prior)
 
         def loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-            log_p = logits.float().log_softmax(1)
-            return (focal(log_p, targets, self.gamma) + weight * constraint(log_p.exp(), targets)).mean()
+            logits = logits.float()
+            constrained = by_length_alone(logits) if self.form == "averaged" else logits
+            with torch.autocast(logits.device.type, enabled=False):
+                penalty = constraint(constrained.softmax(1), targets)
+            return (focal(logits.log_softmax(1), targets, self.gamma) + weight * penalty).mean()
 
         return loss
+
+
+def by_length_alone(logits: torch.Tensor) -> torch.Tensor:
+    """The same logits, centred, with a gradient that can only scale them. So it cannot reorder the classes."""
+    centred = logits - logits.mean(1, keepdim=True)
+    length = (centred.square().sum(1, keepdim=True) + 1e-12).sqrt()
+    return centred.detach() * (length / length.detach())

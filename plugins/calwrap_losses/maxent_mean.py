@@ -16,7 +16,7 @@ class MaxEntMean(MaxEnt):
     def global_constraint(self, k: torch.Tensor, prior: torch.Tensor) -> LossFunction:
         mean = prior @ k
         multiplier = -torch.log(mean / (1 + mean))
-        return lambda p, targets: multiplier * ((p * k).sum(1) - mean) ** 2
+        return lambda p, targets: multiplier * (p @ k - mean) ** 2
 
 
 @hookimpl

@@ -8,6 +8,9 @@ from calwrap_losses.maxent import MaxEnt
 
 def variance(p: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
     """Σ p·k² − (Σ p·k)², centred first so that float32 does not cancel at many classes."""
+    if k.ndim == 2:  # several orders, which would need [N, K, orders] to be centred on each row's own mean
+        centred = k - k.mean()
+        return p @ centred**2 - (p @ centred) ** 2
     return (p * (k - (p * k).sum(-1, keepdim=True)) ** 2).sum(-1)
 
 

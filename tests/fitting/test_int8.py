@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import calwrap
 from calwrap.fitting.backbone import to_int8
@@ -14,6 +15,7 @@ from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.options.goals import Goals
 from calwrap.fitting.stages.partition import Partition, never_certifying
 from calwrap.graph.builder import Builder, tensor
+from calwrap.graph.transformer_steps import streamlined
 from calwrap.runtime import loaded
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.table_models import reviews
@@ -74,20 +76,44 @@ def test_no_row_that_gives_a_range_certifies(asked):
         assert len(allowed) and len(test) and not set(cases[allowed]) & set(cases[test])
 
 
-def test_a_text_model_gets_dynamic_ranges_and_runs_row_by_row(cli, review_model):
+def test_a_text_model_gets_dynamic_ranges_for_each_token_and_batches(cli, review_model):
     data = review_model.with_name("val.csv")
     manifest = json.loads(
         cli("wrap", review_model, "--data", data, "--quantize", "int8", "--out", "t.onnx", "--json").stdout
     )["model"]
-    assert manifest["quantization"]["method"] == "dynamic" and manifest["input"]["row_by_row"]
-    predictor, texts = calwrap.Predictor("t.onnx"), list(reviews(6, 3)[0])
+    assert manifest["quantization"]["method"] == "dynamic" and not manifest["input"]["row_by_row"]
+    steps = [node.op_type for node in onnx.load("t.onnx").graph.node if not node.name.startswith("calwrap/")]
+    assert (steps.count("MatMulInteger"), steps.count("MatMul")) == (2, 1)  # the last layer stays in float
+    predictor, texts = calwrap.Predictor("t.onnx"), list(reviews(40, 3)[0])
+    gaps = predictor.predict(texts)["logits"] - calwrap.Predictor(review_model).predict(texts)["logits"]
+    assert 0 < np.abs(gaps).max() < 0.01
     alone = [predictor.predict([each])["confidence"][0] for each in texts]
-    np.testing.assert_array_equal(predictor.predict(texts)["confidence"], alone)
+    np.testing.assert_allclose(predictor.predict(texts)["confidence"], alone, atol=1e-6)
+
+
+def test_a_streamlined_transformer_computes_the_same_on_fewer_tokens():
+    add, random = Builder("n"), np.random.default_rng(0)
+
+    def normalised(x):
+        return add("LayerNormalization", x, random.random(6), random.random(6), axis=-1)
+
+    attention = add("Softmax", add("MatMul", "x", add("Transpose", "x", perm=[0, 2, 1])), axis=-1)
+    x = normalised(add("Add", add("MatMul", add("MatMul", attention, "x"), random.normal(0, 1, (6, 6))), "x"))
+    wide = add("MatMul", x, random.normal(0, 1, (6, 9)))
+    gelu = add("Mul", wide, add("Mul", 0.5, add("Add", add("Erf", add("Div", wide, 2**0.5)), 1.0)), out="gelu")
+    x = normalised(add("Add", add("MatMul", gelu, random.normal(0, 1, (9, 6))), x))
+    add("Gather", x, 0, axis=1, out="first")
+    model = add.model([tensor("x", np.float32, ["N", "tokens", 6])], [tensor("first", np.float32, ["N", 6])])
+    new, feeds = streamlined(model), {"x": random.normal(0, 1, (3, 5, 6)).astype(np.float32)}
+    new.graph.output.append(tensor("gelu", np.float32, None))
+    before, after = (ReferenceEvaluator(each).run(None, feeds) for each in (model, new))
+    np.testing.assert_allclose(after[0], before[0], atol=1e-5)
+    assert after[1].shape == (3, 1, 9)
 
 
 def test_a_loss_of_speed_or_accuracy_and_another_processor_are_warned_of(monkeypatch):
     statically = to_int8.quantizing.statically
-    monkeypatch.setattr(to_int8, "_speed_up", lambda *_: 0.8)
+    monkeypatch.setattr(to_int8, "seconds_for_a_row", lambda _: [0.8, 1])
     monkeypatch.setattr(
         to_int8.quantizing,
         "statically",

@@ -1,5 +1,7 @@
 """Each built-in against its formula, written out in float64 NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -47,9 +49,9 @@ FORMULAS = {
     "focal:gamma=0.5": lambda p, t, k, prior: focal(p, t, 0.5),
     "poly": lambda p, t, k, prior: focal(p, t, 0) + (t * (1 - p)).sum(1),
     "poly:epsilon=2,j=3": lambda p, t, k, prior: focal(p, t, 0) + 2 * (t * (1 - p) ** 3).sum(1),
-    "maxent_mean": lambda p, t, k, prior: focal(p, t, 1) + mean_form(p, k, prior),
+    "maxent_mean:form=global": lambda p, t, k, prior: focal(p, t, 1) + mean_form(p, k, prior),
     "maxent_mean:weight=0,gamma=2": lambda p, t, k, prior: focal(p, t, 2),
-    "maxent_var:weight=0.5": lambda p, t, k, prior: focal(p, t, 1) + 0.5 * variance_form(p, k, prior),
+    "maxent_var:weight=0.5,form=global": lambda p, t, k, prior: focal(p, t, 1) + 0.5 * variance_form(p, k, prior),
     "maxent_mean:form=local": lambda p, t, k, prior: focal(p, t, 1) + local_form(p, t, k, prior),
     "maxent_var:form=local": lambda p, t, k, prior: focal(p, t, 1) + local_form(p, t, k**2, prior),
 }
@@ -74,7 +76,9 @@ def test_loss_and_gradient_match_the_formula(spec, classes):
 
 
 @pytest.mark.parametrize("autocast", [False, True])
-@pytest.mark.parametrize("spec", [*FORMULAS, "focal:gamma=0", "focal:gamma=2", "poly:j=0.5", "maxent_var:gamma=0.5"])
+@pytest.mark.parametrize(
+    "spec", [*FORMULAS, "maxent_mean", "focal:gamma=0", "focal:gamma=2", "poly:j=0.5", "maxent_var:gamma=0.5"]
+)
 def test_logits_of_100_stay_finite(spec, autocast):
     logits = torch.tensor([[100.0, -100, -100], [-100, 100, -100]], requires_grad=True)
     targets = torch.eye(3)[[0, 0]]
@@ -84,6 +88,25 @@ def test_logits_of_100_stay_finite(spec, autocast):
     assert loss.dtype == torch.float32 and loss.isfinite() and logits.grad.isfinite().all()
     if spec == "focal:gamma=0":
         assert loss.item() == pytest.approx(torch.nn.functional.cross_entropy(logits, targets).item())
+
+
+@pytest.mark.parametrize(("name", "form"), [("maxent_mean", mean_form), ("maxent_var", variance_form)])
+def test_the_default_is_the_papers_constraint_over_every_order_and_only_scales_the_logits(name, form):
+    random, prior = np.random.default_rng(0), np.array([0.1, 0.2, 0.3, 0.15, 0.25])
+    logits, targets = random.normal(0, 2, (50, 5)), torch.eye(5).repeat(10, 1)
+    orders = [np.array(each, float) for each in itertools.permutations(range(5))]
+    exact = np.mean([form(special.softmax(logits, 1), k, prior) for k in orders])
+    given = torch.tensor(logits, dtype=torch.float32, requires_grad=True)
+    penalty = built(f"{name}:weight=1", prior)(given, targets) - built("focal", prior)(given, targets)
+    penalty.backward()
+    assert penalty.item() == pytest.approx(exact, rel=0.05)
+    centred = logits - logits.mean(1, keepdims=True)
+    along = centred * ((given.grad.numpy() * centred).sum(1) / (centred**2).sum(1))[:, None]
+    np.testing.assert_allclose(given.grad, along, atol=1e-6)
+    for classes in 2, 100:  # certainty costs the same, however many there are
+        assert built(name, [1 / classes] * classes)(
+            50 * torch.eye(classes), torch.eye(classes)
+        ).item() == pytest.approx(0.5, rel=0.01)
 
 
 def test_local_multipliers_have_the_published_range_and_are_never_negative():

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -10,6 +11,8 @@ from onnx.shape_inference import infer_shapes
 
 import calwrap
 from calwrap.runtime import diagnosis, sessions
+from calwrap.training.capture import CapturedStep
+from calwrap.training.trainer import Trainer
 
 FIRST_FILE = Path(__file__).parents[1] / "format_1/model.onnx"
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -38,7 +41,7 @@ def faulty_gpu(monkeypatch):
     """A provider that computes on the CPU, and spoils every Resize of the types in the set that this returns."""
     real, faults = onnxruntime.InferenceSession, {onnx.TensorProto.UINT8}
 
-    def session(model, options, providers):
+    def session(model, options, providers, enable_fallback):
         if providers[0][0] != sessions.CUDA:
             return real(model, options, providers)
         graph = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
@@ -69,6 +72,62 @@ def test_a_provider_that_differs_from_the_cpu_gives_no_answer(cli, faulty_gpu, e
     faulty_gpu.add(onnx.TensorProto.FLOAT)
     for command in ["predict", exported, "."], ["serve", exported]:
         cli(*command, fails="other results on CUDAExecutionProvider than on the CPU")
+
+
+def test_a_providers_own_failure_is_named_and_not_blamed_on_the_model(cli, exported, monkeypatch):
+    real = onnxruntime.InferenceSession
+
+    def session(model, options, providers, enable_fallback=True):
+        if providers[0][0] == sessions.CUDA and not enable_fallback:
+            raise RuntimeError(
+                f"cuda_call.cc:129 {'std::conditional_t<T> ' * 30} CUDA failure 2: out of memory ; GPU=0"
+            )
+        return real(model, options, [sessions.CPU])
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr(sessions, "cuda_problem", lambda: None)
+    cli("predict", exported, ".", "--device", "cuda", fails="cannot be used: CUDA failure 2: out of memory.")
+    with pytest.warns(calwrap.CalwrapWarning, match="runs on the CPU: CUDA failure 2"):
+        assert calwrap.Predictor(exported).provider == sessions.CPU
+    with pytest.raises(calwrap.CalwrapError, match="not an ONNX model"):
+        calwrap.Predictor(b"damaged", device="cuda")
+
+
+def test_more_ranks_than_gpus_share_them(monkeypatch):
+    driver = SimpleNamespace(cuDeviceGetCount=lambda count: setattr(count.contents, "value", 2))
+    monkeypatch.setattr(sessions, "_driver", lambda: driver)
+    for rank, gpu in enumerate([0, 1, 0, 1]):
+        monkeypatch.setenv("LOCAL_RANK", str(rank))
+        assert sessions.own_gpu() == gpu
+
+
+def test_a_module_is_compared_with_its_graph_in_full_precision():
+    seen, convolutions = [], torch.backends.cudnn.conv
+    module = torch.nn.Linear(4, 3)
+    module.register_forward_hook(
+        lambda *_: seen.append(None if torch.compiler.is_compiling() else convolutions.fp32_precision)
+    )
+    calwrap.export(module, data=(np.random.default_rng(0).random((60, 4), np.float32), np.arange(60) % 3))
+    assert (seen[0], convolutions.fp32_precision) == ("ieee", "tf32")
+
+
+def test_a_full_gpu_gives_a_short_error(cli, monkeypatch):
+    def step(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(Trainer, "step", step)
+    cli("train", "--epochs", 1, fails="Out of memory")
+
+
+def test_a_short_batch_that_finds_no_memory_frees_the_captured_graph():
+    def step(pixels, labels):
+        if captured._graph is not None:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return pixels.sum()
+
+    captured = CapturedStep(step)
+    captured._inputs, captured._graph, captured._output = (torch.ones(4), torch.ones(4)), object(), None
+    assert [captured(torch.ones(rows), torch.ones(rows)) for rows in (3, 4)] == [3, 4]
 
 
 def test_triton_keeps_the_first_files_off_the_gpu(cli, exported):

@@ -153,11 +153,13 @@ def test_a_study_that_was_begun_without_rehearsal_goes_on_without_it(finished, t
     ("spec", "stored", "label"),
     [
         ("maxent_mean", "maxent_mean:gamma=1,weight=1,form=global", "maxent_mean"),
+        ("maxent_mean", "maxent_mean:gamma=1,form=global", "maxent_mean"),
+        ("maxent_var:gamma=2,form=global", "maxent_var:gamma=2,form=global", "maxent_var:gamma=2"),
         ("maxent_var:weight=1", "maxent_var:gamma=1,weight=1,form=global", "maxent_var"),
         ("maxent_var:weight=1,form=local", "maxent_var:gamma=1,weight=1,form=local", "maxent_var:form=local"),
     ],
 )
-def test_a_maxent_run_of_the_first_release_is_found_again(spec, stored, label):
+def test_a_maxent_run_of_an_earlier_release_is_found_again(spec, stored, label):
     Path("old.toml").write_text(f'plugin = "{spec}"')
     (run,) = read_plan(Path("old.toml")).runs
     assert as_begun(run, Path("runs")) == run

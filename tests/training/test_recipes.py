@@ -1,5 +1,6 @@
 import copy
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,12 +55,20 @@ def test_skipping_padding_changes_neither_outputs_nor_gradients():
 def test_maxents_weight_follows_the_classes_and_a_heavy_one_is_warned_of(cli):
     np.savez("many.npz", images=pictures(400)[0], labels=np.arange(400) % 100)
     run = ["train", "--data", "many.npz", "--epochs", 1, "--json", "--plugin"]
-    assert "use maxent_var:weight=0.0001" in cli(*run, "maxent_var:weight=1").stderr
-    default, given = (cli(*run, spec, "--resume") for spec in ("maxent_var", "maxent_var:weight=0.0001"))
+    assert "use maxent_var:weight=0.0001" in cli(*run, "maxent_var:weight=1,form=global").stderr
+    default, given = (cli(*run, spec) for spec in ("maxent_var:form=global", "maxent_var:weight=0.0001,form=global"))
     assert "Warning" not in default.stderr + given.stderr
     assert json.loads(default.stdout)["history"][0]["loss"] == pytest.approx(
         json.loads(given.stdout)["history"][0]["loss"]
     )
+
+
+def test_a_run_that_was_begun_with_the_earlier_maxent_resumes_with_it():
+    np.savez("set.npz", images=pictures(90)[0], labels=pictures(90)[1])
+    begun = calwrap.train(data="set.npz", plugin="maxent_mean:form=global", epochs=1)
+    Path("model.pt").rename("model.pt.partial")
+    assert calwrap.train(data="set.npz", plugin="maxent_mean", epochs=1, resume=True) == begun
+    assert Checkpoint.load(Path("model.pt")).settings.plugin == ("maxent_mean:gamma=1,form=global",)
 
 
 @pytest.mark.slow

@@ -1,17 +1,18 @@
-"""The first release stored `weight=1` for a MaxEnt loss that was given none. What it began goes on with that."""
+"""How earlier releases stored a MaxEnt loss that was given no form or weight. What they began goes on with that."""
 
 import re
 from collections.abc import Sequence
 
-SAME_UP_TO = 10  # classes, where today's default is 1 too
+
+def earlier_specs(specs: Sequence[str]) -> list[tuple[str, ...]]:
+    """Whole specs as format 2 would have stored them, with `form=global`, and as format 1, with `weight=1` too."""
+    second = tuple(re.sub(r"^(maxent_(?:mean|var):.*form=)averaged$", r"\1global", each) for each in specs)
+    first = tuple(re.sub(r"^(maxent_(?:mean|var):gamma=[^,]+),form=", r"\1,weight=1,form=", each) for each in second)
+    return [second, first]
 
 
-def with_first_defaults(specs: Sequence[str]) -> tuple[str, ...]:
-    """Whole specs, as the first release would have stored them."""
-    return tuple(re.sub(r"^(maxent_(?:mean|var):gamma=[^,]+),form=", r"\1,weight=1,form=", each) for each in specs)
-
-
-def first_label(label: str) -> str:
-    """A study's short name for some plugins, in which a weight of 1 went without saying."""
-    label = re.sub(r"(maxent_(?:mean|var):(?:gamma=[^,]+,)?)weight=1(?:,|$)", r"\1", label)
-    return label.rstrip(":,")
+def earlier_labels(label: str) -> list[str]:
+    """A study's short names for those. `form=global` went without saying, and in format 1 so did a weight of 1."""
+    second = re.sub(r"(maxent_(?:mean|var)(?::.*)?)[:,]form=global$", r"\1", label)
+    first = re.sub(r"(maxent_(?:mean|var):(?:gamma=[^,]+,)?)weight=1(?:,|$)", r"\1", second)
+    return [second, first.rstrip(":,")]

@@ -1,0 +1,32 @@
+"""python -m benchmarks.cascade_promise FOLDER [SETS]: how often a cascade breaks its promise, on simulated rows."""
+
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import calwrap
+from calwrap.fitting.cascade import routing
+from tests.two_models import large_and_small, rows
+
+MAX_ERROR, DELTA, CALIBRATION_ROWS, POPULATION = 0.1, 0.05, 1500, 100_000
+
+
+def main(folder: Path, sets: int) -> None:
+    (large, small), (inputs, labels), found = large_and_small(folder), rows(POPULATION, sets), []
+    for seed in range(sets):
+        data = rows(CALIBRATION_ROWS, seed)
+        made = calwrap.wrap(large, data=data, first=small, max_error=MAX_ERROR, delta=DELTA, out=folder / "both.onnx")
+        out = calwrap.Predictor(made["path"], batch_size=4096).predict(inputs)
+        answered = ~out["abstain"]
+        found.append(((out["label"] != labels)[answered].mean() > MAX_ERROR, answered.mean(), out["stage"].mean()))
+    broken, answered, handed = np.mean(found, 0)
+    print(f"Broken in {broken:.1%} of {sets:,} sets; {answered:.1%} answered, and {handed:.1%} handed over")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    with mock.patch.object(routing, "_speed_up", return_value=2.0):  # timing would take most of each run
+        main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1000)
