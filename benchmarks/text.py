@@ -1,6 +1,7 @@
 """python -m benchmarks.text FOLDER: out-of-scope queries, sentiment under shift, and speed against transformers."""
 
 import functools
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,19 @@ def sentiment(folder: Path) -> None:
         )
 
 
+def topics(folder: Path) -> None:
+    predictor = calwrap.Predictor(sentiment_file(folder))
+    reviews, random = pd.read_csv(folder / "imdb-test.csv")["text"], np.random.default_rng(0)
+    sets = {
+        "CLINC queries": pd.read_csv(data_file("clinc150", "test.csv"))["text"].sample(1000, random_state=0),
+        "single sentences of other reviews": reviews.map(lambda each: random.choice(re.split(r"(?<=[.!?])\s+", each))),
+        "tweets": pd.read_csv(data_file("sentiment", "tweets.csv"))["text"],
+    }
+    for name, texts in sets.items():
+        out = predictor.predict(list(map(str, texts)))
+        print(f"DistilBERT, {name}: {(out['reason'] == 2).mean():.1%} novel, {out['abstain'].mean():.1%} refused")
+
+
 def pooled_ece(folder: Path) -> None:
     """Each half is judged by a file that was calibrated on the other, since ECE runs high on few rows."""
     halves, found = [folder / "imdb-val.csv", folder / "imdb-test.csv"], []
@@ -113,5 +127,6 @@ def against_pipeline(file: Path, work: str) -> Row:
 if __name__ == "__main__":
     out_of_scope(Path(sys.argv[1]))
     sentiment(Path(sys.argv[1]))
+    topics(Path(sys.argv[1]))
     pooled_ece(Path(sys.argv[1]))
     print(against_pipeline(sentiment_file(Path(sys.argv[1])), "DistilBERT, sentences of mixed length to answers"))

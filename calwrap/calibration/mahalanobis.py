@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-RIDGE = 0.01  # of the mean variance, added to each diagonal
+RIDGE, TEXT_RIDGE = 0.01, 0.3  # of the mean variance, added to each diagonal
 ROWS_FOR_A_CLASS_MEAN = 10
 SMALLEST = 1e-6  # keeps the log of a distance, and a division by a length, finite
 
@@ -62,16 +62,25 @@ class TapDistances:
 
 
 def fit_gaussians(
-    taps: Sequence[np.ndarray], labels: np.ndarray, classes: int, of_text: bool = False
+    taps: Sequence[np.ndarray],
+    labels: np.ndarray,
+    classes: int,
+    of_text: bool = False,
+    excerpts: Sequence[np.ndarray] = (),
 ) -> tuple[Gaussian, ...]:
     """One Gaussian for each early tap; for the last, one for each class where every class has the rows.
 
-    Text models have many classes and wide features for their rows, so they make do with fewer, and shrink more.
+    Text models have many classes and wide features for their rows, so they make do with fewer, and shrink more. Their
+    early taps also learn from the taps of `excerpts`, or they would take any short text for a strange one.
     """
     by_class = np.bincount(labels, minlength=classes).min() >= (2 if of_text else ROWS_FOR_A_CLASS_MEAN)
     together, ridge = np.zeros_like(labels), max(RIDGE, of_text * taps[-1].shape[1] / len(labels))
     # Activations are skewed. Their roots are much nearer to Gaussian, which tightens the familiar range.
-    early = [_fit(tap, together, max(0.01 * float(np.abs(tap).mean()), SMALLEST), RIDGE) for tap in taps[:-1]]
+    early = []
+    for at, tap in enumerate(taps[:-1]):
+        tap = np.vstack([tap, excerpts[at]]) if excerpts else tap
+        softness = max(0.01 * float(np.abs(tap).mean()), SMALLEST)
+        early.append(_fit(tap, np.zeros(len(tap), int), softness, TEXT_RIDGE if of_text else RIDGE))
     return (*early, _fit(taps[-1], labels if by_class else together, None, ridge))
 
 

@@ -11,6 +11,7 @@ HARMFUL_DIRECTIONS, LEAST_HARMED_VIEWS = 12, 30
 # Each witness is standardised, and then counts as slope × itself + offset. That for unknown classes leads among
 # ordinary rows, which it ranks best, and yields in the tail, where it would spend false alarms on hard rows.
 UNKNOWN_CLASS = 0.35, 1.6
+TOPIC_TAPS, TOPIC_SLOPE = slice(-3, -1), 2.0
 HARMFUL_DAMAGE = UNUSUAL_TEXT = 1.0, -0.7
 
 
@@ -50,6 +51,18 @@ class Witnesses:
         deviation = max(novelty.std(), 1e-3)
         return replace(unscaled, weights=weights / deviation, offsets=(offsets - novelty.mean()) / deviation)
 
+    def with_topic(self, usual: np.ndarray, bound: float, threshold: float) -> "Witnesses":
+        """With one more, which reaches the gate's threshold where `topic_distance` reaches the bound."""
+        taps = len(self.weights) - 2 - len(self.harmful)
+        slope = TOPIC_SLOPE / max(float(usual.std()), 1e-3)
+        weights = np.zeros(len(self.weights))
+        weights[:taps][TOPIC_TAPS] = slope
+        return replace(
+            self,
+            weights=np.column_stack([self.weights, weights]),
+            offsets=np.r_[self.offsets, threshold - slope * bound],
+        )
+
     def features(self, distances: TapDistances, logits: np.ndarray, taps: Sequence[np.ndarray]) -> np.ndarray:
         *early, last = (each.whitened(tap) for each, tap in zip(distances.gaussians, taps, strict=True))
         relative = distances.gaussians[-1].nearer(last) + ((last @ self.between_classes) ** 2).sum(1)
@@ -58,6 +71,11 @@ class Witnesses:
             np.log(((white @ axes) ** 2).sum(1) + SMALLEST) for white, axes in zip(early, self.harmful, strict=False)
         ]
         return np.column_stack([distances.of(taps), relative, flatness, *along])
+
+
+def topic_distance(distances: TapDistances, taps: Sequence[np.ndarray]) -> np.ndarray:
+    """Fine-tuning leaves little but the classes in the last tap. The two before it still say what a text is about."""
+    return distances.of(taps)[:, TOPIC_TAPS].sum(1)
 
 
 def harmful_directions(

@@ -192,6 +192,7 @@ def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple
     reads = [f"{manifest['taps']} taps"] if manifest["taps"] else []
     if manifest["column_gate"]:
         reads.append("each column's values")
+    reads = reads or ["the share of a text's words that the model knows"]
     yield "Novelty gate", "off" if gate is None else f"abstains above a novelty of {gate:.2f} ({' and '.join(reads)})"
     if manifest["guarantee"]:
         yield "Guarantee", guarantee_text(manifest["guarantee"]) + "; void if inputs drift"

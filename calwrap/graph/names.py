@@ -11,6 +11,7 @@ PIXELS = PREFIX + "pixels"  # uint8 [N, H, W, C], resized and cropped
 LOGITS = "calwrap/logits"  # what the backbone hands to the head, with the taps
 TAP = "calwrap/tap_"
 COLUMNS = "calwrap/columns"  # and, for a table model, with its columns as numbers
+WORDS = "calwrap/words"  # or, for a text model, with how many words it knows, and how many there are
 LAYER = HEAD + "layer/"  # a learned layer, which comes first in the head
 LEARNED = LAYER + "logits"
 CALIBRATED = HEAD + "calibrated"  # the scores whose softmax is `probabilities`

@@ -69,6 +69,7 @@ class Modality:
     gated: bool = False  # the file refuses a row that has a value far out of range
 
     reads_tables: ClassVar[bool] = False  # a table's cells are the inputs, so `predict` and `serve` take tables
+    counts_words: ClassVar[bool] = False
     rows_in_a_run: ClassVar[int] = 64
     numerals_are_names: ClassVar[bool] = False  # labels such as "1" name classes, as folders do
     poor_accuracy_advice: ClassVar[str] = "that the inputs are prepared as in training"
@@ -220,6 +221,10 @@ class Modality:
 
     def views(self, rows: Rows, allowed: np.ndarray, scored_rows: int, seed: int) -> "Views | None":
         """Damaged copies of the `allowed` rows, to rehearse on."""
+        return None
+
+    def excerpts(self, rows: Rows, seed: int) -> Rows | None:
+        """A short part of each of these rows that has parts, which a gate should take for familiar too."""
         return None
 
     def cache_key(self, rows: Rows) -> str | None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from calwrap.data.readers import arrays
 from calwrap.data.roles import LABEL_WORDS, Roles
 from calwrap.data.rows import Rows
-from calwrap.data.sources import Columns
+from calwrap.data.sources import ArraySource, Columns
 from calwrap.data.table_reader import Candidates, Choice
 from calwrap.data.tables.blocks import Block, Tabular
 from calwrap.data.tables.cells import as_text
@@ -35,12 +35,15 @@ from calwrap.system.notices import note, warn
 TEXT, TEXT_PAIR = PAIR = "text", "text_pair"
 TEXT_WORDS = (TEXT, "texts", "sentence", "review", "message", "tweet", "query", "comment", "content", "body")
 WORDS_IN_PROSE = 3
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+LONG_SHARE = 0.5  # of the texts must have several sentences, or short ones are familiar as it is
 SORTED_TEXTS = 512  # are sorted by length together
 
 
 @dataclass(frozen=True)
 class Text(Modality):
     reads_tables = True
+    counts_words = True
     poor_accuracy_advice = "the tokenizer and the column of text (--text)"
 
     @cached_property
@@ -178,6 +181,20 @@ class Text(Modality):
     @property
     def least_format(self) -> int:
         return 3 if self._takes_pairs else 2 if self.tokenizer else 1
+
+    def excerpts(self, rows: Rows, seed: int) -> Rows | None:
+        """One sentence, chosen by the text's own hash so that the other rows change nothing."""
+        if not self._tokenises(rows.source.columns) or self._takes_pairs:
+            return None
+        texts = rows.source.columns[TEXT][rows.index]
+        found = []
+        for text, hashed in zip(texts, rows.hashes.tolist(), strict=True):
+            sentences = [each for each in SENTENCE_END.split(text) if len(each.split()) >= WORDS_IN_PROSE]
+            if len(sentences) > 1:
+                found.append(sentences[(hashed + seed) % len(sentences)])
+        if len(found) < LONG_SHARE * len(texts) or not found:
+            return None
+        return Rows.unlabelled(ArraySource({TEXT: np.array(found, object)}), len(found))
 
     def cache_key(self, rows: Rows) -> str | None:
         tokenizer = self._tokenises(rows.source.columns)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -41,6 +42,18 @@ class Tokenizer:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.definition.encode()).hexdigest()
+
+    @property
+    def blank_ids(self) -> list[int]:
+        """Padding, and the tokens of a text that is empty or all white space."""
+        blanks = self._tokenizer.encode_batch_fast(["", " ", "  ", "\n", "\t", "\r\n", ("", "")])
+        return sorted({self._pad, *(token for each in blanks for token in each.ids)})
+
+    @property
+    def unknown_ids(self) -> list[int]:
+        model = json.loads(self.definition)["model"]
+        found = self._tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        return [] if found is None else [found]
 
     @property
     def cut_short(self) -> str:

@@ -118,3 +118,10 @@ def test_a_hugging_face_image_classifier(cli):
     write_folders(Path("val"), ["tabby", "goldfish"], 10, sizes=[(90, 120)])
     cli("export", "hf:microsoft/resnet-50", "--data", "val")
     assert calwrap.Predictor("model.onnx").manifest["input"]["preprocessing"]["size"] == [224, 224]
+
+
+@pytest.mark.parametrize("rate", [None, 0])
+def test_an_empty_text_is_never_answered(review_model, rate):
+    calwrap.wrap(review_model, data=review_model.with_name("val.csv"), novelty_rate=rate, coverage=0.95, out="t.onnx")
+    reasons = calwrap.Predictor("t.onnx").predict(["", "  ", "qqq zzz", *reviews(50, 4)[0]])["reason"]
+    assert (reasons[:3] >= 2).all() and (reasons[3:] == 2).mean() < 0.15

@@ -8,15 +8,19 @@ from calwrap.data.rows import Rows
 from calwrap.data.tables.cells import missing_category
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.fitting.options.declared import CalibrationOptions
+from calwrap.graph.builder import ports_of
 from calwrap.graph.columns import add_columns
 from calwrap.graph.edits import set_items
 from calwrap.graph.taps import add_taps, candidates
+from calwrap.graph.words import add_token_counts, add_word_counts
 from calwrap.inputs.modality import PROBE_ROWS, Modality
+from calwrap.inputs.tokenizer import role_of
 from calwrap.scoring.backbone import Backbone
 
 
 def tapped_backbone(model: UncalibratedModel, rows: Rows, options: CalibrationOptions) -> Backbone:
     graph = with_columns(tapped(model.backbone, model.modality, rows), model.modality)
+    graph = with_words(graph, model.modality)
     return Backbone(graph, model.modality, options.device, options.batch_size)
 
 
@@ -43,4 +47,17 @@ def with_columns(model: onnx.ModelProto, modality: Modality) -> onnx.ModelProto:
         return model
     model = copy.deepcopy(model)
     add_columns(model, categories, list(map(missing_category, categories)))
+    return model
+
+
+def with_words(model: onnx.ModelProto, modality: Modality) -> onnx.ModelProto:
+    """A copy that counts a text's words, or the model itself where it takes no text."""
+    if not modality.counts_words:
+        return model
+    model = copy.deepcopy(model)
+    if tokenizer := modality.tokenizer:
+        ids = next(port.name for port in ports_of(model.graph) if role_of(port) == "ids")
+        add_token_counts(model, ids, tokenizer.blank_ids, tokenizer.unknown_ids)
+    else:
+        add_word_counts(model)
     return model

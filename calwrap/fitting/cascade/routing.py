@@ -96,7 +96,7 @@ def fit_cascade(
             no_cascade(f"{first.model.description} {found}")
             return None
         warn(f"The first model hardly pays: it {found}. Check how its inputs are prepared, or raise --max-loss.")
-    if heads[-1].novelty_threshold is not None and not heads[-1].column_gate and rule.novelty_offset is None:
+    if options.gate_rate and heads[-1].novelty and rule.novelty_offset is None:
         warn("The first model has no inner features for a gate, so it answers any unfamiliar row that it is sure of.")
     return FittedCascade(Staged(heads, evidence, staged.rehearsal, flexible=True), first.model.backbone, record)
 

@@ -63,12 +63,21 @@ class ScoredViews:
 
 
 @dataclass(frozen=True)
+class Excerpts:
+    """Single sentences of long texts, which count as familiar."""
+
+    reference: Features
+    fit: Features
+
+
+@dataclass(frozen=True)
 class Evidence:
     rows: ScoredRows  # the calibration rows
     valid: np.ndarray  # which of them have logits that are numbers
     partition: Partition
     reference: Features | None = None  # what is familiar. None where there is to be no novelty stage
     rehearsal: ScoredViews | None = None
+    excerpts: Excerpts | None = None
     unlabelled: ScoredRows | None = None  # rows from production
 
     @property

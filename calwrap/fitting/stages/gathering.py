@@ -11,13 +11,15 @@ from calwrap.fitting.backbone.calibration_rows import CalibrationData
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.options.goals import Goals
-from calwrap.fitting.stages.evidence import Evidence, ScoredRows, ScoredViews
+from calwrap.fitting.stages.evidence import Evidence, Excerpts, ScoredRows, ScoredViews
 from calwrap.fitting.stages.head import gather_evidence
+from calwrap.fitting.stages.partition import Partition
 from calwrap.fitting.stages.reference import LEAST_ROWS, MOST_ROWS
 from calwrap.inputs.images.views import Views
 from calwrap.scoring.backbone import Backbone
 from calwrap.scoring.samples import OTHER_ROWS
 
+MOST_EXCERPTS = 1000
 MORE_TRAINING_ROWS = 20_000  # that teach a cascade's first model
 
 
@@ -34,6 +36,8 @@ def evidence_for(
     wanted = rows.scores.taps and (options.needs_novelty or (rehearsing and data.training))
     training = familiar_rows(backbone, data, model.layer) if wanted else None
     evidence = gather_evidence(rows, training, goals, options, rehearsing)
+    if evidence.reference and len(rows.scores.taps) > 1 and options.gate_rate:
+        evidence = replace(evidence, excerpts=_excerpts(backbone, data, evidence.partition, options.seed))
     if not (rehearsing and evidence.reference):
         return evidence
     allowed = evidence.partition.fit[evidence.valid[evidence.partition.fit]]
@@ -41,6 +45,18 @@ def evidence_for(
     if (views := model.modality.views(data.rows, allowed, scored_rows, options.seed)) is None:
         return evidence
     return replace(evidence, rehearsal=scored_views(backbone, views, data.rows, model.layer))
+
+
+def _excerpts(backbone: Backbone, data: CalibrationData, partition: Partition, seed: int) -> Excerpts | None:
+    """Those that are learned from and those that place the gate come from different texts."""
+    apart = len(partition.reference) > 0
+    halves = (partition.reference, partition.fit) if apart else np.array_split(partition.fit, 2)
+    found = []
+    for positions in halves:
+        if (rows := backbone.modality.excerpts(data.rows.take(np.sort(positions[:MOST_EXCERPTS])), seed)) is None:
+            return None
+        found.append(ScoredRows(backbone.scores(rows, title="Learning short texts"), rows.labels).features())
+    return Excerpts(*found)
 
 
 def familiar_rows(backbone: Backbone, data: CalibrationData, layer: onnx.ModelProto | None = None) -> ScoredRows | None:

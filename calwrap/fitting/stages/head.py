@@ -13,7 +13,7 @@ from calwrap.fitting.options.goals import Goals
 from calwrap.fitting.stages.confidence import fit_confidence
 from calwrap.fitting.stages.decision import Decided, fit_decision
 from calwrap.fitting.stages.evidence import Evidence, ScoredRows
-from calwrap.fitting.stages.novelty import fit_column_gate, fit_novelty
+from calwrap.fitting.stages.novelty import fit_column_gate, fit_novelty, fit_word_gate
 from calwrap.fitting.stages.partition import Partition
 from calwrap.fitting.stages.prior import fit_prior
 from calwrap.fitting.stages.reference import with_reference
@@ -103,6 +103,8 @@ def _with_shift_stages(
     heads = [
         replace(each, column_gate=fit_column_gate(each, evidence, options, fold)) for fold, each in enumerate(heads)
     ]
+    word_gate = fit_word_gate(heads[-1], evidence, options)
+    heads = [replace(head, word_gate=word_gate) for head in heads]
     stages, rehearsal = fit_confidence(heads, evidence, options)
     return [replace(head, confidence=stage) for head, stage in zip(heads, stages, strict=True)], rehearsal
 

@@ -7,7 +7,7 @@ import numpy as np
 from calwrap.calibration.mahalanobis import TapDistances, fit_gaussians
 from calwrap.calibration.ranges import Ranges, far_threshold
 from calwrap.calibration.threshold import gate_threshold
-from calwrap.calibration.witnesses import Witnesses, harmful_directions
+from calwrap.calibration.witnesses import Witnesses, harmful_directions, topic_distance
 from calwrap.data.sources import blocks
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.stages.evidence import Evidence, Features, ScoredViews
@@ -16,8 +16,11 @@ from calwrap.graph import names
 from calwrap.graph.head.column_gate import ColumnGate
 from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.stages import Head
+from calwrap.graph.head.word_gate import LEAST_SHORTFALL, WordGate, shortfall
 
 MOST_CELLS = 2**24
+# Of the gate's rate: the share of whole texts, and of their excerpts, that may be taken for another topic.
+TOPIC_SHARE, EXCERPT_FACTOR = 0.25, 5
 
 
 def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> Novelty | None:
@@ -25,9 +28,12 @@ def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> 
         return None
     of_text = evidence.rows.scores.of_text
     unlearned = evidence.unlearned_classes
+    excerpts = evidence.excerpts
     reference = _without(evidence.reference, unlearned)
     learned, groups = np.unique(reference.groups, return_inverse=True)
-    gaussians = fit_gaussians(reference.taps, groups, len(learned), of_text)
+    gaussians = fit_gaussians(
+        reference.taps, groups, len(learned), of_text, excerpts.reference.taps if excerpts else ()
+    )
     familiar = _without(evidence.rows.features(evidence.partition.fit[:MOST_ROWS]), unlearned)
     distances = TapDistances.standardised(gaussians, familiar.taps)
     if not options.needs_novelty:
@@ -40,8 +46,18 @@ def fit_novelty(head: Head, evidence: Evidence, options: CalibrationOptions) -> 
     )
     if not options.gate_rate:
         return novelty
+    if of_text and novelty.witnesses and len(familiar.taps) > 1:
+        usual = [topic_distance(distances, each.taps) for each in (familiar, *([excerpts.fit] if excerpts else []))]
+        rates = TOPIC_SHARE * options.gate_rate, min(0.5, EXCERPT_FACTOR * options.gate_rate)
+        bound = max(map(gate_threshold, usual, rates))
+        threshold = _threshold(novelty, head, evidence, options)
+        novelty = replace(novelty, witnesses=novelty.witnesses.with_topic(np.concatenate(usual), bound, threshold))
+    return replace(novelty, threshold=_threshold(novelty, head, evidence, options))
+
+
+def _threshold(novelty: Novelty, head: Head, evidence: Evidence, options: CalibrationOptions) -> float:
     placing = evidence.outcomes(replace(head, novelty=novelty))[evidence.partition.threshold_rows]
-    return replace(novelty, threshold=gate_threshold(placing.novelty[placing.answered], options.gate_rate))
+    return gate_threshold(placing.novelty[placing.answered], options.gate_rate)
 
 
 def _without(rows: Features, classes: np.ndarray) -> Features:
@@ -71,3 +87,18 @@ def fit_column_gate(
     values = np.concatenate(list(blocks(column, np.sort(rows if len(rows) > 1 else partition.fit))))
     by_taps = head.novelty.threshold if head.novelty else None
     return ColumnGate(Ranges.fit(values), far_threshold(values, options.gate_rate), by_taps)
+
+
+def fit_word_gate(head: Head, evidence: Evidence, options: CalibrationOptions) -> WordGate | None:
+    """Where the taps have a gate, it refuses only a text with no known word."""
+    partition, column = evidence.partition, evidence.rows.scores.columns.get(names.WORDS)
+    if column is None:
+        return None
+    by_taps = head.novelty.threshold if head.novelty else None
+    known, words = np.concatenate(list(blocks(column, np.sort(np.r_[partition.reference, partition.fit])))).T
+    if evidence.rows.scores.taps or not options.gate_rate or np.count_nonzero(known) < LEAST_HELD_OUT:
+        return WordGate(tap_threshold=by_taps)
+    known, words = known[known > 0], words[known > 0]
+    share = float((known.sum() + 1) / (words.sum() + 2))
+    bound = max(LEAST_SHORTFALL, gate_threshold(shortfall(known, words, share), options.gate_rate))
+    return WordGate(share, bound)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.stages.evidence import Evidence, ScoredRows
-from calwrap.graph.names import COLUMNS
+from calwrap.graph.names import COLUMNS, WORDS
 from calwrap.schema.errors import CalwrapError
 from calwrap.system.notices import note, warn
 
@@ -22,7 +22,7 @@ def with_reference(
     def without(reason: str, say: Callable[[str], None] = warn) -> Evidence:
         if options.temperature == "adaptive":
             raise CalwrapError(f"--temperature adaptive needs the novelty score, but {reason}. Use --temperature auto.")
-        if has_columns:  # they have a gate of their own
+        if has_columns or has_words:  # they have a gate of their own
             return evidence
         lost = "The novelty gate is off" if options.gate_rate else "Rehearsal is off"
         if options.gate_rate and rehearsing:
@@ -33,6 +33,7 @@ def with_reference(
     partition, classes = evidence.partition, evidence.rows.scores.logits.shape[1]
     usable = int(evidence.valid[partition.fit].sum())
     has_columns = COLUMNS in evidence.rows.scores.columns and len(partition.fit) >= LEAST_HELD_OUT
+    has_words = WORDS in evidence.rows.scores.columns and not evidence.rows.scores.taps and usable >= LEAST_HELD_OUT
     if COLUMNS in evidence.rows.scores.columns and not has_columns:
         return without(f"it needs {LEAST_HELD_OUT} calibration rows to fit on, and has {len(partition.fit)}")
     if not evidence.rows.scores.taps:

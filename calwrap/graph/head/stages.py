@@ -17,6 +17,7 @@ from calwrap.graph.head.novelty import Novelty
 from calwrap.graph.head.prior import Prior
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.signals import Signals, Stage
+from calwrap.graph.head.word_gate import WordGate
 from calwrap.plugin.steps import FLOOR
 
 
@@ -30,12 +31,14 @@ class Head:
     tap_widths: tuple[int, ...] = ()
     prior: Prior | None = None
     column_gate: ColumnGate | None = None
+    word_gate: WordGate | None = None
     first: "tuple[Head, HandingOver] | None" = None  # of a cascade: the stages of the model that runs before this one
 
     @property
     def novelty_threshold(self) -> float | None:
         by_taps = self.novelty.threshold if self.novelty else None
-        return self.column_gate.threshold if self.column_gate and by_taps is None else by_taps
+        other = self.column_gate or self.word_gate
+        return other.threshold if other and by_taps is None else by_taps
 
     @property
     def relabels(self) -> bool:
@@ -57,6 +60,9 @@ class Head:
         if self.column_gate:
             signals = self.column_gate.build(add, signals)
             taps.append(tensor(names.COLUMNS, np.float32, ["N", len(self.column_gate.ranges.median)]))
+        if self.word_gate:
+            signals = self.word_gate.build(add, signals)
+            taps.append(tensor(names.WORDS, np.float32, ["N", 2]))
         signals = self.decision.build(add, signals)
         read = {name for node in add.nodes for name in node.input}
         inputs = [tensor(name, np.float32, ["N", self.classes]) for name in logits]

@@ -1,0 +1,36 @@
+"""A novelty stage for text, which counts the words that the model knows. A text with none is never answered."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calwrap.graph import names
+from calwrap.graph.builder import Builder
+from calwrap.graph.head.signals import Signals
+
+WORDLESS = 100.0  # the novelty of such a text, above the threshold
+LEAST_SHORTFALL = 1.0
+
+
+def shortfall(known: np.ndarray, words: np.ndarray, share: float) -> np.ndarray:
+    """How many fewer words are known than usual, in deviations. So one strange word does not condemn a short text."""
+    return (share * words - known) / np.sqrt(words * share * (1 - share))
+
+
+@dataclass(frozen=True)
+class WordGate:
+    share: float | None = None  # of a familiar text's words that are known. None where only wordless texts are refused
+    threshold: float | None = None  # on `shortfall`
+    tap_threshold: float | None = None  # of a gate before this one, whose scale `novelty` then keeps
+
+    def build(self, add: Builder, signals: Signals) -> Signals:
+        known, words = add.split(names.WORDS, [1, 1])
+        novel = wordless = add("Less", known, 0.5)
+        novelty = signals.novelty
+        if self.share is not None:
+            deviation = add("Sqrt", add("Mul", add("Max", words, 1.0), self.share * (1 - self.share)))
+            novelty = add("Div", add("Sub", add("Mul", words, self.share), known), deviation)
+            novel = add("Or", wordless, add("Greater", novelty, self.threshold))
+        if (threshold := self.tap_threshold if self.threshold is None else self.threshold) is not None:
+            novelty = add("Where", wordless, threshold + WORDLESS, novelty)
+        return replace(signals, novelty=novelty, novel=add("Or", novel, signals.novel) if signals.novel else novel)
