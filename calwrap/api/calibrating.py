@@ -12,6 +12,12 @@ from calwrap.schema.results import ExportResult
 
 
 def calibrated(model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions, out: Path) -> ExportResult:
+    return calibrate(*with_any_first(model, data, options), options, out)
+
+
+def with_any_first(
+    model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions
+) -> tuple[UncalibratedModel, CalibrationData]:
     if options.first is not None:
         if data.rows.multi_label:
             options.check_multi_label()
@@ -24,4 +30,4 @@ def calibrated(model: UncalibratedModel, data: CalibrationData, options: Calibra
             raise CalwrapError(f"The model has {found}, which a cascade cannot hold. Leave out --first.")
         if options.first != AUTO:
             model, data = with_first(model, data, Path(options.first), bool(options.promises))
-    return calibrate(model, data, options, out)
+    return model, data

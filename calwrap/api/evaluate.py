@@ -8,10 +8,12 @@ from calwrap.evaluation.options import EvaluateOptions
 from calwrap.evaluation.requirements import Limit
 from calwrap.evaluation.verdict import verdict_on
 from calwrap.formatting.promise_wording import judgement
+from calwrap.report.card import CARD, model_card
 from calwrap.schema.results import EvaluateResult
 from calwrap.system import ranks
+from calwrap.system.files import sha256
 from calwrap.system.notices import warn
-from calwrap.system.outputs import write_atomically
+from calwrap.system.outputs import writable_file, write_atomically
 
 
 @taking(EvaluateOptions)
@@ -31,6 +33,7 @@ def evaluate(options: EvaluateOptions) -> EvaluateResult:
     model = options.model
     limits = list(map(Limit.parse, [options.require] if isinstance(options.require, str) else options.require))
     target = report_file(options.report, model, options.data)
+    card = writable_file(options.card, CARD, model, options.data, options.report) if options.card else None
     evaluation = run_evaluation(model, options, options.bins, options.by)
     result = evaluation.to_json()
     if limits:
@@ -40,10 +43,15 @@ def evaluate(options: EvaluateOptions) -> EvaluateResult:
     for text in *broken[:3], *next(iter(result["sets"].values())).get("alerts", []):
         warn(text)
     if target and ranks.is_leader():
+        from calwrap.api.previews import previews
         from calwrap.report.details import with_details
         from calwrap.report.model_page import model_page  # Matplotlib takes a second to import
         from calwrap.report.targets import chooser
 
         document = with_details(evaluation) | {"verdict": result["verdict"]}
-        write_atomically(target, model_page(Path(model).name, document, chooser(Path(model).name, evaluation)))
+        with ranks.sharing(False):
+            targets = chooser(model, previews(evaluation, options))
+        write_atomically(target, model_page(Path(model).name, document, targets))
+    if card and ranks.is_leader():
+        write_atomically(card, model_card(Path(model).name, sha256(Path(model)), result))
     return result

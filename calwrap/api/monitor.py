@@ -6,6 +6,7 @@ from pathlib import Path
 from calwrap.api.calls import report_file, taking
 from calwrap.calibration.sampling import no_sample
 from calwrap.data.times import duration_of
+from calwrap.evaluation.next_steps import next_steps
 from calwrap.evaluation.options import LEAST_WINDOW, MonitorOptions
 from calwrap.evaluation.watched_rows import history_of
 from calwrap.graph.model_file import CalibratedFile
@@ -75,7 +76,12 @@ def monitor(options: MonitorOptions) -> MonitorResult:
     result = MonitorResult(
         format=1,
         model=manifest_json(manifest),
-        expected=Expected(mean_confidence=expected.mean_confidence, coverage=expected.coverage, class_mix=mix),
+        expected=Expected(
+            mean_confidence=expected.mean_confidence,
+            coverage=expected.coverage,
+            novel=expected.usually_novel,
+            class_mix=mix,
+        ),
         windows=windows,
         overall=overall,
         failed=_fails(options.fail_on, windows, overall),
@@ -83,5 +89,5 @@ def monitor(options: MonitorOptions) -> MonitorResult:
     if target:
         from calwrap.report.monitor_page import monitor_page
 
-        write_atomically(target, monitor_page(Path(model).name, result))
+        write_atomically(target, monitor_page(Path(model).name, result, next_steps(options, result)))
     return result

@@ -25,12 +25,14 @@ from calwrap.api.options import WrapOptions
 from calwrap.data.classes import read_classes
 from calwrap.data.tables.blocks import Tabular
 from calwrap.data.tables.formats import is_table
-from calwrap.fitting.backbone.calibration_rows import calibration_data, labelled_rows, roles_of
+from calwrap.fitting.backbone.calibration_rows import CalibrationData, calibration_data, labelled_rows, roles_of
+from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.fitting.options.remembered import same_keywords, warn_of_lost_options
 from calwrap.fitting.pipeline import adapt_alone
 from calwrap.graph.model_file import CalibratedFile, metadata, read_manifest, read_model
 from calwrap.inputs.kinds import new_modality
 from calwrap.inputs.logprobs import COLUMN
+from calwrap.inputs.modality import Modality
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import KEY, Source
 from calwrap.schema.reading import Reading
@@ -130,18 +132,26 @@ def _wrap_again(earlier: CalibratedFile, options: WrapOptions, out: Path) -> Exp
             "model alone, and renew that."
         )
     warn_of_lost_options(earlier.manifest, options)
-    notes, classes = _told_of(earlier.backbone, earlier.metadata, options)
-    modality = modality_again(earlier, ImageOptions.among(options), notes, classes)
+    modality = reopened_modality(earlier, options)
     refits = (options.temperature, options.correction) != ("auto", "auto") or options.quantize
     adapts_alone = options.data is None and options.adapts and not refits
     if adapts_alone and (remembered := remembered_calibration(earlier, "The file")):
         return adapt_alone(from_calwrap_file(earlier, None, modality), remembered, options, out)
+    return calibrated(*reopened(earlier, modality, options), options, out)
+
+
+def reopened_modality(earlier: CalibratedFile, options: WrapOptions) -> Modality:
+    notes, classes = _told_of(earlier.backbone, earlier.metadata, options)
+    return modality_again(earlier, ImageOptions.among(options), notes, classes)
+
+
+def reopened(
+    earlier: CalibratedFile, modality: Modality, options: WrapOptions
+) -> tuple[UncalibratedModel, CalibrationData]:
     data = earlier.manifest.data.name if options.data is None else options.data
     dataset = labelled_rows(data, modality, options, options.text)
     model = from_calwrap_file(earlier, dataset, modality)
-    return calibrated(
-        model, calibration_data(dataset, model.classes, bool(options.promises), training_record(earlier)), options, out
-    )
+    return model, calibration_data(dataset, model.classes, bool(options.promises), training_record(earlier))
 
 
 def _told_of(

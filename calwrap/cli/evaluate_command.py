@@ -46,8 +46,8 @@ def command(model: Path, as_json: bool, **chosen: Any) -> None:
         print_json(result)
     else:
         _print_tables(result)
-        if chosen["report"]:
-            click.echo(f"\nWrote {printable(chosen['report'])}")
+        for path in filter(None, (chosen["report"], chosen["card"])):
+            click.echo(f"\nWrote {printable(path)}")
     if failed := [each for each in result.get("requirements", []) if not each["met"]]:
         for each in failed:
             click.echo(printable(f"Not met: {each['requirement']}. It is {number(each['value'], 4)}."), err=True)

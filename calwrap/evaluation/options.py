@@ -68,6 +68,9 @@ class EvaluateOptions(ScoringOptions):
         kind="repeatable",
     )
     report: PathLike | None = option(None, OUTPUT, "Also write a report.", metavar="FILE.html", kind="path")
+    card: PathLike | None = option(
+        None, OUTPUT, "Also write a model card, which holds no rows.", metavar="FILE.md", kind="path"
+    )
     distributed: bool = option(False, None, "The ranks of a torchrun job share the work.")
 
 

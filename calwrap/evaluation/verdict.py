@@ -96,11 +96,22 @@ def _yardsticks(figures: Figures, model: ManifestJson) -> Iterator[str]:
             f"It is right on {percent(figures['calibrated']['accuracy'])} of these rows. Always answering the "
             f"commonest class, “{commonest['name']}”, would score {percent(commonest['n'] / figures['n'])}."
         )
+    yield from _worst(figures, "label" if model["multi_label"] else "class")
     for each in _rare(figures):
         yield (
             f"Of the {each['answers']:,} answers that name the rare class “{each['name']}”, "
             f"{percent(each['answer_error'])} are wrong, against {percent(figures['selective_error'])} of all answers."
         )
+
+
+def _worst(figures: Figures, kind: str) -> Iterator[str]:
+    """By the lower end of an interval, so that one of two rows does not lose by chance."""
+    worst = max(figures["classes"], key=lambda each: each["intervals"]["missed"][0])
+    if worst["missed"]:
+        yield f"The worst {kind} is “{worst['name']}”: it misses {percent(worst['missed'])} of its {worst['n']:,} rows."
+    for name, group in list(figures.get("groups", {}).items())[:1]:
+        if error := group["selective_error"]:
+            yield f"The worst group is {name or '(empty)'}, where {percent(error)} of answers are wrong."
 
 
 def _commonest(figures: Figures) -> Figures:

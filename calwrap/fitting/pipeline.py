@@ -1,6 +1,6 @@
 """The one way to a calibrated file: score, fit, check, record, write."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from calwrap.fitting.backbone.learning import learn, without_seen_layer
 from calwrap.fitting.backbone.tapping import tapped_backbone
 from calwrap.fitting.backbone.to_int8 import quantized
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
-from calwrap.fitting.cascade.routing import fit_cascade
+from calwrap.fitting.cascade.routing import FittedCascade, fit_cascade
 from calwrap.fitting.checks.advice import advise
 from calwrap.fitting.checks.inputs import check_categories, check_class_order, check_normalisation, check_numbering
 from calwrap.fitting.options.declared import CalibrationOptions
@@ -23,7 +23,7 @@ from calwrap.fitting.record.writing import written
 from calwrap.fitting.stages.adapting import adapted_head, goals_after
 from calwrap.fitting.stages.evidence import ScoredRows
 from calwrap.fitting.stages.gathering import evidence_for
-from calwrap.fitting.stages.head import decided, fit_stages, gather_evidence
+from calwrap.fitting.stages.head import FittedHead, Staged, decided, fit_stages, gather_evidence
 from calwrap.fitting.stages.labels import label_heads
 from calwrap.fitting.stages.partition import FOLDS, never_certifying
 from calwrap.fitting.stages.scaling import scaled_heads
@@ -39,7 +39,55 @@ from calwrap.scoring.samples import check_not_only_abstained, check_sample
 from calwrap.system.notices import note
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """All that comes before the decision of who is answered, and so is the same for any level of a goal."""
+
+    model: UncalibratedModel
+    backbone: Backbone
+    data: CalibrationData
+    staged: Staged
+    bands: list[float]  # of the column `--by`
+    new_rows: Rows | None  # that `--adapt` or `--prior-from` names
+
+    def goals(self, options: CalibrationOptions) -> Goals:
+        return _goals(self.model, options)
+
+    def decide(self, options: CalibrationOptions) -> tuple[FittedHead, FittedCascade | None]:
+        goals, cascade = self.goals(options), None
+        if options.first:
+            cascade = fit_cascade(self.model, self.backbone, self.data, self.staged, goals, options)
+        return decided(cascade.staged if cascade else self.staged, goals), cascade
+
+
 def calibrate(model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions, out: Path) -> ExportResult:
+    prepared = prepare(model, data, options)
+    model, backbone, data, rows = prepared.model, prepared.backbone, prepared.data, prepared.staged.evidence.rows
+    goals = prepared.goals(options)
+    fitted, cascade = prepared.decide(options)
+    figures = figures_of(fitted, goals, options, data.rows.originals)
+    record = data_record(data, model.modality, backbone, options)
+    calibration = calibration_of(
+        model, fitted, Labelled(record, figures, data.fitted_rows(), prepared.bands), goals, options
+    )
+    if cascade:
+        manifest = replace(calibration.manifest, cascade=cascade.record)
+        calibration = replace(calibration, manifest=manifest, first=cascade.first)
+    advise(calibration.manifest, fitted, goals, model.modality)
+    if options.adapts and prepared.new_rows:
+        calibration = _adapted(model, backbone, calibration, prepared.new_rows, options)
+    else:
+        calibration = _with_columns(calibration, model, data.unlabelled, data.rows, rows.cases)
+    return written(model, backbone, calibration, out, rows.scores.cached, data.left_out)
+
+
+def _goals(model: UncalibratedModel, options: CalibrationOptions) -> Goals:
+    """The head that is adapted is fitted as if nothing else had been asked."""
+    goals = Goals.of(options, model.classes, model.tuned_threshold)
+    return replace(goals, costs=None, tuned=None, overrules=False) if options.adapts else goals
+
+
+def prepare(model: UncalibratedModel, data: CalibrationData, options: CalibrationOptions) -> Prepared:
     data = data.unseen(promising=bool(options.promises))
     model = without_seen_layer(model, data.rows, options.learn, bool(options.promises))
     as_given, data = data, data.representative(bool(options.promises), options.seed)
@@ -47,9 +95,7 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
         options.check_multi_label()
     reading = replace(model.modality.reading, label_numbers=data.reading.label_numbers)
     model = replace(model, modality=replace(model.modality, reading=reading))
-    goals = Goals.of(options, model.classes, model.tuned_threshold)
-    if options.adapts:  # the head that is adapted is fitted as if nothing else had been asked
-        goals = replace(goals, costs=None, tuned=None, overrules=False)
+    goals = _goals(model, options)
     unlabelled = unlabelled_rows(model.modality, options)
 
     backbone = tapped_backbone(model, data.rows, options)
@@ -62,7 +108,7 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
     if options.learn:
         allowed = never_certifying(rows.labels, cases, goals, options.seed)
         model, scores = learn(model, data.rows, rows.scores, cases, allowed)
-        goals = Goals.of(options, model.classes, model.tuned_threshold)
+        goals = _goals(model, options)
     rows = replace(rows, scores=scores if options.learn else rows.scores.through(model.layer))
     bands = bands_of(data.rows.by[options.by]) if options.by else []
     groups = grouped(options.by, data.rows.by[options.by], bands) if options.by else None
@@ -74,20 +120,7 @@ def calibrate(model: UncalibratedModel, data: CalibrationData, options: Calibrat
         evidence = replace(evidence, unlabelled=_new_rows(model, backbone, unlabelled))
     scaling = label_heads if data.rows.multi_label else scaled_heads
     staged = fit_stages(scaling(evidence, options), evidence, goals, options)
-    cascade = fit_cascade(model, backbone, data, staged, goals, options) if options.first else None
-    fitted = decided(cascade.staged if cascade else staged, goals)
-    record = data_record(data, model.modality, backbone, options)
-    labelled = Labelled(record, figures_of(fitted, goals, options, data.rows.originals), data.fitted_rows(), bands)
-    calibration = calibration_of(model, fitted, labelled, goals, options)
-    if cascade:
-        manifest = replace(calibration.manifest, cascade=cascade.record)
-        calibration = replace(calibration, manifest=manifest, first=cascade.first)
-    advise(calibration.manifest, fitted, goals, model.modality)
-    if options.adapts and unlabelled:
-        calibration = _adapted(model, backbone, calibration, unlabelled, options)
-    else:
-        calibration = _with_columns(calibration, model, as_given.unlabelled, data.rows, rows.cases)
-    return written(model, backbone, calibration, out, rows.scores.cached, data.left_out)
+    return Prepared(model, backbone, data, staged, list(bands), unlabelled)
 
 
 def adapt_alone(model: UncalibratedModel, earlier: Calibration, options: CalibrationOptions, out: Path) -> ExportResult:

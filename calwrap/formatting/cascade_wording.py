@@ -1,10 +1,7 @@
 """A cascade's figures in words."""
 
-from collections.abc import Mapping
-
-from calwrap.formatting.wording import percent
+from calwrap.formatting.wording import Sets, percent
 from calwrap.schema.manifest import Cascade
-from calwrap.schema.results import SetResult
 
 
 def cascade_text(cascade: Cascade) -> str:
@@ -22,7 +19,7 @@ def _points(lost: float) -> str:
     return f"{'gains' if lost < 0 else 'costs'} {100 * abs(lost):.2f} points"
 
 
-def handing_table(sets: Mapping[str, SetResult]) -> tuple[list[str], list[list[str]]]:
+def handing_table(sets: Sets) -> tuple[list[str], list[list[str]]]:
     """It has no rows unless the file is a cascade."""
     rows = [
         [

@@ -8,6 +8,7 @@ from calwrap.schema.errors import listing
 from calwrap.schema.monitor_results import MonitorResult, Window
 
 MOST_COLUMNS = 3
+CLEAR_FALL = 0.02  # in accuracy, beyond the interval
 
 
 def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
@@ -31,7 +32,7 @@ def window_table(result: MonitorResult) -> tuple[list[str], list[list[str]]]:
 def window_name(window: Window) -> str:
     if not window["time"]:
         return f"row {window['start']:,}"
-    return window["time"][:19].replace("T", " ").removesuffix(" 00:00:00")
+    return window["time"][:19].replace("T", " ").removesuffix(" 00:00:00") + " UTC"
 
 
 def what_moved(window: Window) -> str:
@@ -45,10 +46,43 @@ def what_moved(window: Window) -> str:
     return text + (f". The novel columns are {blamed}" if blamed else "")
 
 
+def first_trouble(result: MonitorResult) -> Window | None:
+    """Where the latest run of drifted windows, or of ones with a broken promise, begins."""
+    windows = result["windows"]
+    troubled = [bool(each["drift"] or each["guarantee_broken"]) for each in windows]
+    at = windows.index(_latest(result))
+    if not any(troubled[at:]):
+        return windows[0] if result["overall"]["guarantee_broken"] else None
+    at = troubled.index(True, at)
+    while at and troubled[at - 1]:
+        at -= 1
+    return windows[at]
+
+
+def _latest(result: MonitorResult) -> Window:
+    return next((each for each in reversed(result["windows"]) if each["whole"]), result["windows"][-1])
+
+
+def _state(result: MonitorResult) -> str:
+    """The verdict, which no reassuring figure may come before."""
+    broken = [each for each in result["windows"] if each["guarantee_broken"]]
+    if broken:
+        return f"No. Its guarantee is broken, first from {window_name(broken[0])}."
+    if result["overall"]["guarantee_broken"]:
+        return "No. Over all these rows, its guarantee is broken."
+    last, trouble = _latest(result), first_trouble(result)
+    since = f" The rows have drifted since {window_name(trouble)}." if trouble else ""
+    usual = result["expected"]["mean_confidence"]
+    if last["method"] == "labels" and last["interval"][1] < usual - CLEAR_FALL:
+        return f"No. Its accuracy has fallen from the {percent(usual)} that it was made with.{since}"
+    if trouble:
+        return f"{'Perhaps' if last['method'] == 'labels' else 'Only labels can tell'}.{since}"
+    return "Yes, as far as these rows show."
+
+
 def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
     """Questions, and their answers."""
-    windows = result["windows"]
-    last = next((each for each in reversed(windows) if each["whole"]), windows[-1])
+    windows, last = result["windows"], _latest(result)
     latest = "latest window" if last is windows[-1] else "latest whole window"
     drifted = [each for each in windows if each["drift"]]
     if last["method"] == "labels":
@@ -65,7 +99,9 @@ def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
             f" Labels on {last['labels_needed']:,} more of its rows, chosen at random, would settle it to 5 points."
             " The review command picks them."
         )
-    yield "Is it still right?", state
+    yield "Is it still right?", f"{_state(result)} {state}"
+    if result["model"]["guarantee"] or any(each["delta"] for each in result["model"]["promises"]):
+        yield "Does its guarantee hold?", _guarantee(result, bool(drifted))
     if drifted:
         count = f"Yes, in {len(drifted):,} of {len(windows):,} windows, first from {window_name(drifted[0])}."
         doubt = " An estimate that is marked ? cannot be trusted." * any(not each["trusted"] for each in drifted)
@@ -79,8 +115,6 @@ def findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
             f"The {latest} handed it {percent(last['handed_over'])} of the rows, against "
             f"{percent(1 - cascade['kept'])} of the calibration rows. The time of an answer rises with that share.",
         )
-    if result["model"]["guarantee"] or any(each["delta"] for each in result["model"]["promises"]):
-        yield "Does its guarantee hold?", _guarantee(result, bool(drifted))
 
 
 def _guarantee(result: MonitorResult, drifted: bool) -> str:

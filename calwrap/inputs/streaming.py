@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from calwrap.data.roles import RoleColumns, Roles
 from calwrap.data.table_reader import TableReader
-from calwrap.data.tables.blocks import Faults, Tabular
+from calwrap.data.tables.blocks import Block, Faults, Tabular
 from calwrap.data.tables.cells import as_names, as_text
 from calwrap.inputs.modality import Feeds, Modality
 from calwrap.schema.errors import for_caller
@@ -25,6 +25,7 @@ class FeedBlock:
     feeds: Feeds  # with a stand-in for each row that has an error
     errors: dict[int, str] = field(default_factory=dict)  # by the row's place in the block
     named: bool = False  # the ids are the table's own
+    cells: Block | None = None  # the model's columns, as they were read
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -32,7 +33,8 @@ class FeedBlock:
     def rows(self, start: int, stop: int) -> "FeedBlock":
         feeds = {name: each[start:stop] for name, each in self.feeds.items()}
         errors = {row - start: error for row, error in self.errors.items() if start <= row < stop}
-        return FeedBlock(self.start + start, self.ids[start:stop], feeds, errors, self.named)
+        cells = self.cells and self.cells.rows(start, stop)
+        return FeedBlock(self.start + start, self.ids[start:stop], feeds, errors, self.named, cells)
 
     def readable(self) -> Feeds | None:
         """The feeds of the rows that have no error, if there are any."""
@@ -44,9 +46,14 @@ class FeedBlock:
 
 
 def feed_blocks(
-    modality: Modality, table: Tabular, id_column: str | None = None, step: int | None = None, set_aside: bool = True
+    modality: Modality,
+    table: Tabular,
+    id_column: str | None = None,
+    step: int | None = None,
+    set_aside: bool = True,
+    first: int = 0,
 ) -> Iterator[FeedBlock]:
-    """Without `set_aside`, a row that cannot be read raises its error."""
+    """Without `set_aside`, a row that cannot be read raises its error. The rows before `first` are passed over."""
     table.faults = Faults(set_aside)
     step = step or (TEXTS if modality.tokenizer else 2**31)
     roles = Roles(id=id_column, labelled="none")
@@ -60,9 +67,9 @@ def feed_blocks(
     start = 0
     for inputs, beside in reader.blocks([] if id_at is None else [id_at]):
         ids = as_names(beside.columns[0]) if beside.columns else as_text(pa.array(start + np.arange(len(inputs))))
-        for at in range(0, len(inputs), step):
+        for at in range(max(0, first - start), len(inputs), step):
             some = inputs.rows(at, at + step)
             feeds = modality.feeds(modality.arrays(some), np.arange(len(some)))
             errors = {row: for_caller(error) for row, error in table.faults.taken(some.numbers).items()}
-            yield FeedBlock(start + at, ids[at : at + step], feeds, errors, id_at is not None)
+            yield FeedBlock(start + at, ids[at : at + step], feeds, errors, id_at is not None, some)
         start += len(inputs)

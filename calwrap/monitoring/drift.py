@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,7 +68,8 @@ def _moves(
     yield move("coverage", "the share answered", expected.coverage, answers.reason == 0)
     yield move("confidence", "mean confidence", expected.mean_confidence, answers.confidence)
     if (novel := answers.reason >= NOVEL).mean() > expected.novel:
-        yield move("novelty", "the share that is novel or invalid", expected.novel, novel)
+        found = move("novelty", "the share that is novel or invalid", expected.novel, novel)
+        yield replace(found, expected=expected.usually_novel)
     yield from across("confidence", answers.confidence, expected.confidence)
     yield from across("novelty", answers.novelty, expected.novelty)
     for k, (name, before) in enumerate(zip(classes, expected.class_mix, strict=False)):

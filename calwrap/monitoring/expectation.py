@@ -38,6 +38,7 @@ class Expectation:
     transport_offset: float = 0.0
     by_class: list[list[float]] = field(default_factory=list)  # for each true class, the means of `_signals`
     table: TableSummary | None = None
+    novel_seen: Share | None = None  # `novel` is never below the gate's allowance, and this is the real share
 
     @classmethod
     def fit(
@@ -58,6 +59,7 @@ class Expectation:
             ),
             coverage=float((answers.reason == 0).mean()),
             novel=max(float((answers.reason >= NOVEL).mean()), gate_rate * gated),
+            novel_seen=float((answers.reason >= NOVEL).mean()),
             mean_confidence=confidence,
             class_mix=(answers.class_counts() / len(answers)).tolist(),
             confidence=_cuts(answers.confidence),
@@ -71,6 +73,10 @@ class Expectation:
         # A class with no rows is taken to be like the whole.
         means = (weights.T @ signals + 0.01 * signals.mean(0)) / (weights.sum(0)[:, None] + 0.01)
         return replace(whole, by_class=means.round(4).tolist())
+
+    @property
+    def usually_novel(self) -> float:
+        return self.novel if self.novel_seen is None else self.novel_seen
 
     def _signals(self, answers: Answered) -> np.ndarray:
         above = [answers.confidence > cut.value for cut in self.confidence]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calwrap.calibration.rates import Rate
 from calwrap.calibration.sampling import sample_fault
 from calwrap.data.rows import NO_LABEL
 from calwrap.data.times import time_text
@@ -52,6 +53,14 @@ class History:
             return powered_accuracy(right, sure, every, sample.cases)
         return weighed_accuracy(right, sure, every, sample.chance, sample.cases)
 
+    def error_among_answers(self) -> Rate | None:
+        rows = self.labelled_answers()
+        answered = rows.reason == 0
+        wrong = ~is_right(rows.decision, rows.truth, rows.reason)
+        return (
+            Rate.of(wrong[answered], None if rows.cases is None else rows.cases[answered]) if answered.any() else None
+        )
+
     def labelled_answers(self) -> LabelledAnswers:
         """A row is weighed by its copies, which are one case."""
         sample = self[self.labelled]
@@ -78,6 +87,7 @@ def window_of(
         if labelled >= LEAST_LABELS or found.moved or not valid[0] <= accuracy <= valid[1]:
             accuracy, interval, method = measured, valid, "labels"
         checks = judge_promises(own.labelled_answers(), manifest, looks)
+    error = own.error_among_answers() if labelled and not own.sample_fault() else None
     blamed = np.bincount(answers.column[answers.column >= 0], minlength=len(columns))
     return Window(
         start=span.rows.start,
@@ -93,6 +103,8 @@ def window_of(
         labels_needed=max(0, labels_to_settle(len(answers)) - labelled) if found.moved else 0,
         mean_confidence=float(answers.confidence.mean()),
         coverage=float((answers.reason == 0).mean()),
+        selective_error=error.share if error else None,
+        selective_error_interval=list(error.interval()) if error else None,
         novel=float((answers.reason == NOVEL).mean()),
         handed_over=float(answers.stage.mean()) if manifest.cascade else None,
         novel_columns={columns[at]: int(blamed[at]) for at in np.argsort(-blamed, kind="stable") if blamed[at]},

@@ -42,16 +42,6 @@ def _failures(own: Sets, foreign: Sets) -> str:
     elif len(own) > 1:
         found.append("Confidence holds on every set that was scored.")
     found += filter(None, [rehearsed_text(own)])
-    first = next(iter(own.values()))
-    # By the upper end of its interval, so that a class of two rows does not win by chance.
-    weakest = min(
-        (each for each in first["classes"] if each["n"]),
-        key=lambda each: each["intervals"]["accuracy"][1],
-        default=None,
-    )
-    if weakest and weakest["accuracy"] < first["calibrated"]["accuracy"]:
-        right, answered = percent(weakest["accuracy"]), percent(weakest["coverage"])
-        found.append(f"The least accurate class is “{weakest['name']}”: {right} right, and {answered} answered.")
     if foreign:
         shares = " and ".join(f"{percent(each['coverage'])} of the set “{name}”" for name, each in foreign.items())
         found.append(f"Of inputs that belong to no class, it answers {shares}.")

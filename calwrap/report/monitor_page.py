@@ -1,5 +1,6 @@
 """The report on a file's answers over time."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
@@ -8,27 +9,37 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calwrap.formatting.monitor_wording import findings, what_moved, window_name, window_table
-from calwrap.report.pages import Table, render
+from calwrap.report.pages import Steps, Table, render
 from calwrap.report.panels import COLOURS, Draw, Figure, coloured
 from calwrap.schema.monitor_results import MonitorResult, Window
 
 DRIFTED, MOST_CLASSES = "#F6DCC8", 6
 
 
-def monitor_page(name: str, result: MonitorResult) -> str:
+def monitor_page(name: str, result: MonitorResult, steps: Sequence[tuple[str, str]]) -> str:
     windows, expected = result["windows"], result["expected"]
 
     def series(key: str) -> dict[str, list[float]]:
         return {COLOURS[0]: [dict(each)[key] for each in windows]}  # type: ignore[misc]
 
     panels = [
-        ("Accuracy", _over_time(windows, series("estimated_accuracy"), expected["mean_confidence"], intervals=True)),
+        (
+            "Accuracy",
+            _over_time(
+                windows,
+                series("estimated_accuracy"),
+                expected["mean_confidence"],
+                [each["interval"] for each in windows],
+            ),
+        ),
+        *_error_panel(result),
         ("Mean confidence", _over_time(windows, series("mean_confidence"), expected["mean_confidence"])),
         ("Share answered", _over_time(windows, series("coverage"), expected["coverage"])),
-        ("Share novel", _over_time(windows, series("novel"))),
+        ("Share novel", _over_time(windows, series("novel"), expected["novel"])),
     ]
     caption = (
-        "The band is the 95% interval, and the dashed line is the calibration rows' level. An open point is "
+        "The band is the 95% interval, and the dashed line is the calibration rows' level, or for the error "
+        "any promised limit. An open point is "
         "an estimate that cannot be trusted."
     )
     spans = {each: np.ptp([window["class_mix"][each] for window in windows]) for each in windows[0]["class_mix"]}
@@ -37,6 +48,7 @@ def monitor_page(name: str, result: MonitorResult) -> str:
     moved = [[window_name(each), what_moved(each)] for each in windows if each["drift"]]
     header, rows = window_table(result)
     blocks = [
+        Steps("What to do next", steps),
         Figure("Over time", caption, panels, [("drifted", DRIFTED)]),
         *_column_figure(windows),
         Figure(
@@ -57,6 +69,16 @@ def monitor_page(name: str, result: MonitorResult) -> str:
         f"{result['overall']['n']:,} rows in {len(windows):,} windows, with {result['overall']['labelled']:,} labels."
     )
     return render(f"Monitoring report: {name}", subtitle, list(findings(result)), blocks, glossary=False)
+
+
+def _error_panel(result: MonitorResult) -> list[tuple[str, Draw]]:
+    """Only labels show it."""
+    windows, model = result["windows"], result["model"]
+    errors = [np.nan if each["selective_error"] is None else each["selective_error"] for each in windows]
+    bands = [each["selective_error_interval"] or [np.nan] * 2 for each in windows]
+    level = model["guarantee"]["max_error"] if model["guarantee"] else model["calibration"]["selective_error"]
+    draw = _over_time(windows, {COLOURS[0]: errors}, level, bands)
+    return [] if np.isnan(errors).all() else [("Error among the answers", draw)]
 
 
 def _has_dates(windows: list[Window]) -> bool:
@@ -84,7 +106,10 @@ def _column_figure(windows: list[Window]) -> list[Figure]:
 
 
 def _over_time(
-    windows: list[Window], series: dict[str, list[float]], level: float | None = None, intervals: bool = False
+    windows: list[Window],
+    series: dict[str, list[float]],
+    level: float | None = None,
+    intervals: Sequence[Sequence[float]] = (),
 ) -> Draw:
     def draw(axes: Axes) -> None:
         starts, stops = _extents(windows)
@@ -92,7 +117,7 @@ def _over_time(
         for at in np.flatnonzero([each["drift"] for each in windows]):
             axes.axvspan(starts[at], stops[at], color=DRIFTED, linewidth=0)
         if intervals:
-            low, high = np.array([each["interval"] for each in windows]).T
+            low, high = np.array(intervals).T
             axes.bar(starts, high - low, stops - starts, low, align="edge", color=COLOURS[0], alpha=0.25, linewidth=0)
             axes.use_sticky_edges = False
         for colour, values in series.items():
@@ -105,6 +130,7 @@ def _over_time(
         if _has_dates(windows):
             locator = AutoDateLocator(minticks=2, maxticks=5)
             axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+            axes.set(xlabel="UTC")
         else:
             axes.set(xlabel="row")
             axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
-
 from calwrap import __version__
 from calwrap.formatting.wording import number
 
@@ -50,6 +48,14 @@ class Chooser:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """Things to do, each with its command."""
+
+    title: str
+    steps: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Any]
@@ -84,6 +90,8 @@ def samples(sets: Mapping[str, Mapping[str, Any]]) -> Strips:
 def render(
     title: str, subtitle: str, verdict: Sequence[tuple[str, str]], blocks: Sequence[Any], glossary: bool = True
 ) -> str:
+    import jinja2  # which calwrap-lite may lack, and a model card does not need
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("calwrap.report"),
         autoescape=True,

@@ -37,6 +37,8 @@ class Window(TypedDict):
     labels_needed: int  # more, to settle a window that has drifted
     mean_confidence: float
     coverage: float
+    selective_error: float | None  # among the answers that have labels
+    selective_error_interval: list[float] | None
     novel: float
     handed_over: float | None  # by a cascade, to its large model
     novel_columns: dict[str, int]
@@ -54,6 +56,7 @@ class Expected(TypedDict):
 
     mean_confidence: float
     coverage: float
+    novel: float
     class_mix: dict[str, float]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -21,10 +22,12 @@ from calwrap.runtime.answer_tables import Answers
 from calwrap.runtime.predictions import records
 from calwrap.schema.errors import CalwrapError, listing
 from calwrap.schema.results import Prediction, manifest_json
-from calwrap.serving import protocol
+from calwrap.serving import details, protocol
 from calwrap.serving.admission import Admission
+from calwrap.serving.details import Predictions
 from calwrap.serving.gauges import exposition
 from calwrap.serving.limits import Refusal
+from calwrap.serving.openapi import openapi_document
 from calwrap.serving.registry import Registry
 from calwrap.serving.served import Served
 from calwrap.serving.table_requests import TableRequest, from_files, from_json
@@ -107,30 +110,35 @@ class Service:
             return await self._answer_images(served, request, body)
         if kind.startswith("application/json") or body[:100].lstrip()[:1] == b"{":
             small = len(body) < INLINE_BYTES // 16
-            return await self._answer_rows(served, await self._offloaded(small, from_json, model, body, self.limits))
+            asked = await self._offloaded(small, from_json, model, body, self.limits)
+            return await self._answer_rows(served, request, asked)
         if not kind.startswith(("text/csv", "multipart/form-data")):
             raise Refusal(415, f"This model takes {model.modality.description()}.")
         uploads = [("", body)] if kind.startswith("text/csv") else self._uploads(request, body)
         start = request.query_params.get("start")
-        return await self._answer_rows(
-            served, await self._offloaded(False, from_files, model, uploads, start, self.limits)
-        )
+        asked = await self._offloaded(False, from_files, model, uploads, start, self.limits)
+        return await self._answer_rows(served, request, asked)
 
     def _uploads(self, request: Request, body: bytes) -> list[Upload]:
         return read_uploads(request.headers.get("content-type", ""), body, self.limits)
 
-    async def _answer_rows(self, served: Served, asked: TableRequest) -> Response:
+    async def _answer_rows(self, served: Served, request: Request, asked: TableRequest) -> Response:
         feeds = [
             replace(rows, feeds=served.named(rows.feeds, rows.ids.to_pylist() if rows.named else ())).readable()
             for _, rows in asked.parts
         ]
         readable = list(filter(None, feeds))
         outputs = iter(await served.batcher.answer(readable) if readable else ())
-        predictions: list[Prediction] = []
-        for part, each in zip(asked.parts, feeds, strict=True):
-            block = Answers(*part, next(outputs) if each else served.model.no_outputs())
-            predictions += block.records(served.model, probabilities=False)
-        document = {"format": 1, "predictions": predictions} | ({"more": True} if asked.more else {})
+        blocks = [
+            Answers(*part, next(outputs) if each else served.model.no_outputs())
+            for part, each in zip(asked.parts, feeds, strict=True)
+        ]
+        predictions = [record for block in blocks for record in block.records(served.model, probabilities=False)]
+        document = Predictions(format=1, predictions=predictions)
+        if asked.more:
+            document["more"] = True
+        if _wants(request, "details"):
+            document["details"] = details.of_tables(blocks, served.model, _wants(request, "paths"))
         if predictions and not readable:
             return as_json(document | {"error": predictions[0]["error"]}, 400)
         return as_json(document)
@@ -146,13 +154,15 @@ class Service:
             for at, each in enumerate(decoded)
             if not isinstance(each, CalwrapError)
         ]
-        answers = iter(await served.batcher.answer(readable) if readable else ())
+        outputs = await served.batcher.answer(readable) if readable else []
+        answers = (next(records(each, model)) for each in outputs)
         predictions = [
-            {"path": path}
-            | ({"error": str(each)} if isinstance(each, CalwrapError) else next(records(next(answers), model)))
+            Prediction(path=path) | (Prediction(error=str(each)) if isinstance(each, CalwrapError) else next(answers))
             for (path, _), each in zip(uploads, decoded, strict=True)
         ]
-        document = {"format": 1, "predictions": predictions}
+        document = Predictions(format=1, predictions=predictions)
+        if _wants(request, "details"):
+            document["details"] = details.of_images(predictions, [each["probabilities"][0] for each in outputs], model)
         return as_json(document) if readable else as_json(document | {"error": str(decoded[0])}, 400)
 
     async def metadata(self, request: Request) -> Response:
@@ -178,8 +188,6 @@ class Service:
 
 def create_app(service: Service) -> Starlette:
     app = Starlette()
-    page, script = ((files("calwrap.serving") / name).read_bytes() for name in ("page.html", "page.js"))
-    page = page.replace(b"/* page.js */", script)
     about = {"name": "calwrap", "version": __version__, "extensions": ["binary_tensor_data"]}
     for path in "/predict", "/models/{name}/predict":
         app.add_route(path, service.queued(service.predict), ["POST"])
@@ -189,13 +197,25 @@ def create_app(service: Service) -> Starlette:
         app.add_route(base, service.guarded(service.metadata))
     app.add_route("/models", service.guarded(service.manifests))
     app.add_route("/metrics", service.guarded(service.metrics))
+    app.add_route("/openapi.json", service.guarded(_fixed(as_json(openapi_document()))))
     app.add_route("/v2", service.guarded(_fixed(as_json(about))))
     app.add_route("/v2/health/live", _fixed(as_json({"live": True})))
     app.add_route("/v2/health/ready", _fixed(as_json({"ready": True})))
-    app.add_route("/", _fixed(Response(page, 200, {"content-security-policy": PAGE_POLICY}, "text/html")))
+    app.add_route("/", _fixed(Response(_page(), 200, {"content-security-policy": PAGE_POLICY}, "text/html")))
     app.add_exception_handler(CalwrapError, _refuse)
     app.add_exception_handler(HTTPException, _refuse)
     return app
+
+
+def _wants(request: Request, name: str) -> bool:
+    return request.query_params.get(name, "").lower() in ("true", "1")
+
+
+def _page() -> str:
+    """One document, so that it needs no further request, and works under any path."""
+    folder = files("calwrap.serving") / "page"
+    page = (folder / "page.html").read_text("utf-8")
+    return re.sub(r"/\* (\w+\.(?:js|css)) \*/", lambda found: (folder / found[1]).read_text("utf-8"), page)
 
 
 def _fixed(response: Response) -> Handler:

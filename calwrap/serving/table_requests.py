@@ -9,11 +9,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from calwrap.data.roles import Roles
-from calwrap.data.tables.formats import SUFFIXES, suffix_of
 from calwrap.data.tables.frames import Frame
 from calwrap.inputs.streaming import FeedBlock, feed_blocks
 from calwrap.runtime.loaded import LoadedModel
-from calwrap.schema.errors import CalwrapError, cause
+from calwrap.schema.errors import CalwrapError, cause, listing
 from calwrap.serving.limits import Limits, Refusal
 from calwrap.serving.uploads import Upload
 
@@ -55,16 +54,24 @@ def from_files(model: LoadedModel, uploads: list[Upload], start: str | None, lim
     """With `start`, as many rows from there as a request may have. Without it, all of them or none."""
     if start is not None and not (start.isascii() and start.isdecimal() and len(start) < 10):
         raise CalwrapError("start must be the number of a row, from 0.")
-    skipped = int(start or 0)
+    if start and int(start) and len(uploads) > 1:
+        return _from_row(model, uploads, 0, int(start), limits, paged=True)
+    return _from_row(model, uploads, int(start or 0), 0, limits, paged=start is not None)
+
+
+def _from_row(
+    model: LoadedModel, uploads: list[Upload], first: int, skipped: int, limits: Limits, paged: bool
+) -> TableRequest:
+    """A lone file is read from its `first` row. Of several, the rows to be `skipped` must be counted."""
     room = limits.max_batch
     parts: list[tuple[str, FeedBlock]] = []
     for name, content in uploads:
-        with contextlib.closing(_uploaded_blocks(model, name, content, limits.max_batch)) as blocks:
+        with contextlib.closing(_uploaded_blocks(model, name, content, limits.max_batch, first)) as blocks:
             for block in blocks:
                 if wanted := block.rows(skipped, skipped + room):
                     parts.append((name, wanted))
                 if len(block) > skipped + room:
-                    if start is None:
+                    if not paged:
                         raise Refusal(413, f"The request has over {limits.max_batch} rows, which is the limit.")
                     return TableRequest(parts, more=True)
                 skipped = max(0, skipped - len(block))
@@ -72,13 +79,15 @@ def from_files(model: LoadedModel, uploads: list[Upload], start: str | None, lim
     return TableRequest(parts)
 
 
-def _uploaded_blocks(model: LoadedModel, name: str, content: bytes, step: int) -> Generator[FeedBlock, None, None]:
+def _uploaded_blocks(
+    model: LoadedModel, name: str, content: bytes, step: int, first: int
+) -> Generator[FeedBlock, None, None]:
     modality = model.modality
     suffix = PurePath(name).suffix.lower()
     if suffix not in UPLOADED and (suffix or b"\0" in content[:100]):
-        hint = " Save it as a CSV." if suffix_of(name) in SUFFIXES else ""
+        columns = f" with the columns {listing(modality.column_names)}" if modality.column_names else ""
         raise CalwrapError(
-            f"This file does not take images, or files such as {name[:200]}.{hint} It takes {modality.description()}."
+            f"This model does not take images, or files such as {name[:200]}. Save the rows as a CSV{columns}."
         )
     with tempfile.TemporaryDirectory(prefix="calwrap-") as folder:
         path = Path(folder, "upload" + (suffix or ".csv"))
@@ -90,7 +99,7 @@ def _uploaded_blocks(model: LoadedModel, name: str, content: bytes, step: int) -
         try:
             table = modality.table_of(path, Roles(labelled="none"))
             assert table
-            for block in feed_blocks(modality, table, step=step):
+            for block in feed_blocks(modality, table, step=step, first=first):
                 yield replace(block, errors={row: renamed(error) for row, error in block.errors.items()})
         except CalwrapError as error:
             raise CalwrapError(renamed(str(error))) from error

@@ -24,9 +24,13 @@ def warn(message: str) -> None:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """For a fit whose faults do not reach the user's answers."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", CalwrapWarning)
-        yield
+    disabled, LOG.disabled = LOG.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CalwrapWarning)
+            yield
+    finally:
+        LOG.disabled = disabled
 
 
 def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:

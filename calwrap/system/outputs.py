@@ -36,7 +36,7 @@ REPORT = OutputKind("a report", rb"\s*<!doctype html>.{0,1000}<title>(Calibratio
 # With another column, such as labels that someone has added, it is no longer calwrap's to replace.
 _ANSWER_HEADING = (
     rb'"?(path|id|labels?|class|unsure|decision|confidence|abstain|reason|column|novelty|truncated|prediction_set'
-    rb'|error)"?|"p_([^"]|"")*"|p_[^",\r\n]*'
+    rb'|stage|error)"?|"p_([^"]|"")*"|p_[^",\r\n]*'
 )
 ANSWERS = OutputKind(
     "a CSV of answers", rb'(?=[^\n]*confidence"?,"?abstain"?,"?reason)((%b),)+(%b)\r?\n' % ((_ANSWER_HEADING,) * 2)

@@ -92,15 +92,47 @@ def opened(browser, **options):
     return page
 
 
-def test_the_reports_command_makes_the_file_that_it_shows(cli, browser, loan_files, review_model):
-    shutil.copy(loan_files[1] / "loans.onnx", "my loans.onnx")
-    calwrap.evaluate("my loans.onnx", data=loans(2000, 9), report="report.html")
+@pytest.mark.parametrize("rows", ["later rows.csv", "digits"])
+def test_every_command_in_the_report_makes_the_file_that_it_previews(cli, browser, loan_files, exported, rows):
+    Path("files").mkdir()
+    shutil.copy(exported if rows == "digits" else loan_files[1] / "loans.onnx", "files/my model.onnx")
+    loans(2000, 9).to_csv("later rows.csv", index=False)
+    cli("evaluate", "files/my model.onnx", "--data", rows, "--report", "report.html")
     page = opened(browser)
-    page.select_option("#target", label="70% answered")
-    shown = page.locator(".choice:visible")
-    command = shown.locator("pre").inner_text().replace("CALIBRATION_ROWS", str(loan_files[1] / "val.csv"))
-    made = json.loads(cli(*shlex.split(command)[1:], "--json").stdout)["model"]
-    assert made["threshold"] == pytest.approx(float(shown.locator("p").inner_text().split()[-1][:-1]), abs=0.03)
+    assert ("stop being test rows" in page.inner_text(".chooser")) == (rows != "digits")
+    targets = page.locator("#target option").all_inner_texts()
+    assert "70% answered" in targets and any("error" in each for each in targets)
+    for target in targets:
+        page.select_option("#target", label=target)
+        shown = page.locator(".choice:visible")
+        made = json.loads(cli(*shlex.split(shown.locator("pre").inner_text())[1:], "--json").stdout)
+        figures = made["model"]["calibration"]
+        if rows == "digits":
+            figures = calwrap.evaluate(made["path"])["sets"]["T0"]
+        expected = ["T0", f"{figures['coverage']:.1%}", f"{figures['selective_error']:.1%}"]
+        assert shown.locator("td").all_inner_texts() == expected
+
+
+def test_a_card_has_the_figures_and_no_rows_and_an_edited_one_is_kept(cli, loan_files):
+    table = loans(2000, 9)
+    table.to_csv("test.csv", index=False)
+    calwrap.wrap(loan_files[1] / "loans.onnx", data=loan_files[1] / "val.csv", max_error=0.2, out="m.onnx")
+    run = "evaluate", "m.onnx", "--data", "test.csv", "--by", "region", "--card", "card.md"
+    result = json.loads(cli(*run, "--json").stdout)
+    card = Path("card.md").read_text("utf-8")
+    assert "At most 20% of answers are wrong" in card and "drawn like the calibration rows" in card
+    assert f"{result['sets']['T0']['coverage']:.1%}" in card and "The worst group is" in card
+    assert all(f"| {name}" in card for name in (*result["model"]["classes"], *result["sets"]["T0"]["groups"]))
+    assert not any(str(each) in card for each in (*table["customer"], *table["income"].dropna(), "test.csv"))
+    cli(*run)
+    Path("card.md").write_text(card.replace("## Its data", "Only for loans.\n\n## Its data"), "utf-8")
+    cli(*run, fails="is not a model card as calwrap wrote it")
+
+
+def test_the_report_shows_the_rows_of_its_mistakes(browser, loan_files, review_model):
+    calwrap.evaluate(loan_files[1] / "loans.onnx", data=loans(2000, 9), report="report.html")
+    page = opened(browser)
+    assert "data=data, coverage=0.9" in page.inner_text(".choice:visible")
     assert "debt ratio: 0." in page.inner_text(".strip") and "usual confusions" in page.inner_text("body")
     calwrap.evaluate(review_model, data=write_reviews("test.csv", 300, 8), report="report.html")
     assert " w1" in opened(browser).inner_text(".strip")

@@ -1,6 +1,7 @@
 """Late labels, the rows that `review` picks, and their weights. The reference is the same rows with every label."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +114,25 @@ def test_the_weighed_interval_covers_where_confidence_is_wrong():
     assert chance.sum() == pytest.approx(200)
     np.testing.assert_allclose(copies_for(chance) * chance, chance.max())
     assert np.mean(covered) >= 0.93
+
+
+def test_the_monitoring_report_opens_with_the_verdict_and_its_commands_run(cli, browser, loan_files):
+    calwrap.wrap(loan_files[1] / "loans.onnx", data=loan_files[1] / "val.csv", max_error=0.2, out="my loans.onnx")
+    rows = loans(3000, 5).assign(customer=[f"c{each}" for each in range(3000)])
+    rows.loc[1000:, "debt ratio"] = 0.3 * (1 - rows.loc[1000:, "debt ratio"])
+    rows.drop(columns="label").to_csv("recent.csv", index=False)
+    cli("monitor", "my loans.onnx", "--data", "recent.csv", "--report", "r.html")
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto(Path("r.html").resolve().as_uri())
+    assert page.inner_text(".verdict dd").startswith("Only labels can tell. The rows have drifted since row 1,000.")
+    picking, measuring, renewing = (shlex.split(each)[1:] for each in page.locator(".steps pre").all_inner_texts())
+    cli(*picking)
+    sheet = pd.read_csv("review.csv")
+    sheet.assign(label=rows.set_index("customer")["label"][sheet["id"]].to_numpy()).to_csv("review.csv", index=False)
+    cli(*measuring, "--report", "r.html")
+    page.reload()
+    assert page.inner_text(".verdict dd").startswith("No.")
+    assert page.locator('img[alt$="Error among the answers"]').count() == 1
+    page.evaluate("document.querySelector('.scroll').scrollLeft = 999")
+    assert 0 <= page.locator("td").first.bounding_box()["x"] < 30  # a row's name stays in view
+    cli(*renewing, "--coverage", 0.9)

@@ -1,13 +1,20 @@
 """Sentences and rows over HTTP, and the page in Chromium."""
 
 import io
+from pathlib import Path
 
 import httpx
+import jsonschema
 import numpy as np
+import openapi_spec_validator
+import pandas as pd
 import pytest
 from PIL import Image
 
 import calwrap
+from calwrap.serving.app import Service, create_app
+from calwrap.serving.limits import Limits
+from calwrap.serving.registry import Registry, Settings
 from tests.servers import serving
 from tests.table_models import loans
 
@@ -24,7 +31,7 @@ def client(loan_files, review_model, exported):
 
 @pytest.fixture
 def page(client, browser):
-    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page = browser.new_page(viewport={"width": 390, "height": 500})
     page.goto(str(client.base_url))
     page.fill("#token", "sesame")
     page.press("#token", "Enter")
@@ -50,7 +57,7 @@ def drop(page, files):
         [[name, list(content)] for name, content in files.items()],
     )
     page.wait_for_selector("#progress", state="hidden")
-    return page.locator("article").all_inner_texts()
+    return page.locator("tbody tr").all_inner_texts()
 
 
 def test_rows_and_texts_get_the_predictors_answers(client, loan_files, review_model):
@@ -100,13 +107,90 @@ def test_the_page_takes_a_form_a_csv_and_a_sentence(page):
         page.fill(f'[name="{name}"]', str(value))
     page.click("button")
     page.get_by_text("Its “age” is unlike").wait_for()
+    assert page.locator('[aria-invalid="true"]').get_attribute("name") == "age"
+    page.fill('[name="income"]', "plenty")
+    page.wait_for_selector("article", state="detached")  # it was the answer to other values
+    page.click("button")
+    page.get_by_text("is not a number").wait_for()
+    assert page.locator('[aria-invalid="true"]').get_attribute("name") == "income"
+    assert page.locator("article").bounding_box()["y"] < 500
     cards = drop(page, {"loans.csv": ROWS.to_csv().encode()})
-    assert [card.split()[2] for card in cards] == list(ROWS["customer"])
+    assert [card.split()[0] for card in cards] == list(ROWS["customer"])
+    drop(page, {"loans.xlsx": b"PK\0\0"})
+    assert "Save the rows as a CSV with the columns age" in page.inner_text("#error")
     page.select_option("#model", "reviews")
     page.fill("#text", "<b>great</b> " * 20)
     page.click("button")
     page.get_by_text("cut short").wait_for()
     assert "<b>great</b>" in page.inner_text("#answer")
+
+
+def test_a_whole_file_is_counted_filtered_and_saved_as_predict_writes_it(cli, page, loan_files):
+    table = loans(450, 4).astype({"age": object})
+    table.loc[7, "age"], table.loc[301, "customer"] = "old", "=1+1"
+    table.to_csv("many.csv", index=False)
+    cli("predict", loan_files[1] / "loans.onnx", "many.csv", "--csv", "expected.csv", fails="1 of 450")
+    page.set_input_files("#file", "many.csv")
+    with page.expect_download() as saved:
+        page.click("#download")
+    assert saved.value.path().read_bytes() == Path("expected.csv").read_bytes()
+    reasons = pd.read_csv("expected.csv")["reason"]
+    assert f"{(reasons == 'low_confidence').sum()} too unsure" in (counts := page.inner_text("#counts"))
+    assert counts.startswith("450 in all") and "1 unreadable" in counts
+    page.click("#next")
+    assert page.locator("tbody tr").first.inner_text().split()[0] == table["customer"][100]
+    page.select_option("#filter", "abstains")
+    assert page.locator("tbody tr.abstains").count() == page.locator("tbody tr").count() == reasons.notna().sum()
+
+
+def test_a_dropped_folder_is_read_and_its_answers_are_saved_as_predict_writes_them(cli, page, exported):
+    Path("shots/more").mkdir(parents=True)
+    for name in "shots/a.png", "shots/more/b.png":
+        Path(name).write_bytes(png())
+    Path("shots/notes.txt").write_text("no picture")
+    cli("predict", exported, "shots", "--csv", "expected.csv")
+    page.select_option("#model", "model")
+    devtools, dragged = page.context.new_cdp_session(page), {"files": [str(Path("shots").resolve())], "items": []}
+    for step in "dragEnter", "dragOver", "drop":
+        devtools.send(
+            "Input.dispatchDragEvent", {"type": step, "x": 99, "y": 99, "data": dragged | {"dragOperationsMask": 1}}
+        )
+    with page.expect_download() as saved:
+        page.click("#download")
+    pd.testing.assert_frame_equal(pd.read_csv(saved.value.path()), pd.read_csv("expected.csv"), atol=1e-5)
+    assert page.locator("tbody tr:first-child .likeliest span").count() == 3
+
+
+def test_the_openapi_document_is_valid_and_describes_every_route_and_response(client, exported):
+    document = client.get("/openapi.json").json()
+    openapi_spec_validator.validate(document)
+    app = create_app(Service(Registry(Settings([exported], "cpu", 8, Limits(), None, None))))
+    routes = {(route.path, method.lower()) for route in app.routes for method in route.methods - {"HEAD"}}
+    assert routes == {(path, key) for path, item in document["paths"].items() for key in item if key != "parameters"}
+
+    image = {"inputs": [{"name": "image", "datatype": "UINT8", "shape": [1, 2, 2, 1], "data": [0] * 4}]}
+    requests = [(path, "get", "model", {}) for path, method in routes if method == "get"]
+    requests += [(path, "post", "model", {"json": image}) for path, _ in routes if path.endswith("infer")]
+    requests += [("/v2/models/{name}", "get", "none", {}), ("/models", "get", "", {"headers": {"Authorization": "no"}})]
+    requests += [
+        ("/models/{name}/predict", "post", name, {"params": {"details": "true", "start": 0}, **options})
+        for name, options in [
+            ("model", {"files": [("file", png()), ("file", b"broken")]}),
+            ("reviews", {"json": {"texts": ["good"], "ids": [4]}}),
+            ("loans", {"json": {"rows": [ROW | {"age": "old"}]}}),
+            ("loans", {"json": {"rows": [ROW] * 21}}),
+            ("loans", {"files": {"file": ("a.csv", ROWS.to_csv())}}),
+        ]
+    ]
+    for path, method, name, options in requests:
+        response = client.request(method, path.format(name=name, version=1), **options)
+        operation, kind = document["paths"][path][method], response.headers["content-type"].partition(";")[0]
+        described = operation["responses"][str(response.status_code)]["content"][kind]
+        if "schema" in described:
+            jsonschema.validate(response.json(), described["schema"] | {"components": document["components"]})
+        if "json" in options:
+            schema = operation["requestBody"]["content"]["application/json"]["schema"]
+            jsonschema.validate(options["json"], schema | {"components": document["components"]})
 
 
 def test_every_dropped_picture_is_answered_by_name(page):
@@ -128,5 +212,5 @@ def test_every_dropped_picture_is_answered_by_name(page):
 )
 def test_a_failure_is_put_in_plain_words(page, fault, words):
     page.select_option("#model", "model")
-    page.route("**/predict", fault)
+    page.route("**/predict?*", fault)
     assert len(drop(page, {"a.png": png(), "b.png": png()})) == 2 and words in page.inner_text("#error")
