@@ -3,9 +3,18 @@ site_description: One ONNX file that says how sure it is, and abstains when it s
 use_directory_urls: false  # so that the site opens from a folder too
 strict: true
 theme:
-  name: readthedocs
-  highlightjs: false  # it would be loaded from elsewhere
-  navigation_depth: 2
+  name: material
+  font: false  # it would be loaded from elsewhere
+  features: [navigation.sections, content.code.copy]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra: {generator: false}
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, toc: {permalink: true}]
+# The theme's own search needs a web worker, which a browser refuses to start from a folder.
+plugins: []
+hooks: [tools/search_index.py]
+extra_javascript: [search_index.js, search.js]
 extra_css: [site.css]
 validation:
   omitted_files: warn
@@ -30,6 +39,7 @@ nav:
       - shift.md
       - report.md
       - quantize.md
+      - cascade.md
       - deploy.md
       - spark.md
       - mlflow.md
@@ -39,6 +49,7 @@ nav:
       - plugins.md
       - studies.md
   - Explanations:
+      - alternatives.md
       - calibration.md
       - guarantees.md
       - novelty.md

@@ -83,7 +83,7 @@ def test_the_commands_on_a_page_work(cli, request, page):
         assert (page.parent / target).exists(), target
 
 
-def test_the_site_builds_with_no_broken_link():
+def test_the_site_has_no_broken_link_loads_nothing_from_elsewhere_and_searches_from_a_folder(browser):
     build = [
         sys.executable,
         "-m",
@@ -96,6 +96,16 @@ def test_the_site_builds_with_no_broken_link():
     ]
     done = subprocess.run(build, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(Path("site/tutorial.html").resolve().as_uri())
+    searches = {"sklearn": "tables", "tabular": "tables", "What is ECE?": "glossary", "--max-error": "abstention"}
+    for query, name in searches.items():
+        page.fill("#search", query)
+        assert any(f"/{name}.html" in each.get_attribute("href") for each in page.locator("#found a").all()[:3]), query
+    page.press("#search", "Enter")
+    page.wait_for_url(re.compile("html#"))
+    assert all(url.startswith(("file:", "data:")) for url in requests)
 
 
 def test_the_reference_is_current():

@@ -4,7 +4,8 @@ import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import click
 
@@ -27,6 +28,8 @@ CALLS = (
     "CalwrapWarning",
 )
 WIDTH = 100
+TYPE_WORDS = {"PathLike": "path", "Sequence": "list", "Iterable": "list", "Mapping": "dict", "Any": "several"}
+TYPE_WORDS |= {"object": "several", "ArrayLike": "array"}
 
 
 def commands_page() -> Iterator[str]:
@@ -63,7 +66,8 @@ def api_page() -> Iterator[str]:
     yield "# Python API"
     yield (
         "These are all the public names. A call's keywords are its [command's](commands.md) flags, with underscores, "
-        "and it returns a dictionary with the keys of that command's [JSON](formats.md#json)."
+        "and it returns a dictionary with the keys of that command's [JSON](formats.md#json). Where a parameter takes "
+        "rows, they may be a path or any of [these forms](reading.md#forms-of-a-table)."
     )
     for name in CALLS:
         yield from _described(f"## calwrap.{name}", name, getattr(calwrap, name))
@@ -80,27 +84,41 @@ def _described(heading: str, name: str, member: Any) -> Iterator[str]:
     if inspect.isfunction(member) or "__init__" in vars(member):
         yield _signature(name, member)
     if member.__doc__ and not member.__doc__.startswith(f"{name}("):  # as a dataclass makes up
-        yield from _docstring(member.__doc__)
+        yield from _docstring(member.__doc__, member)
     for own, value in vars(member).items() if inspect.isclass(member) else ():
         if not own.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)) and value.__doc__:
             yield f"**{name}.{own}**" if isinstance(value, property) else _signature(f"{name}.{own}", value)
-            yield inspect.cleandoc(value.__doc__)
+            yield from _docstring(value.__doc__, value)
 
 
-def _docstring(text: str) -> Iterator[str]:
+def _docstring(text: str, member: Any) -> Iterator[str]:
     """Google's sections, in Markdown."""
     intro, *parts = re.split(r"^(Args|Returns|Example):\n", inspect.cleandoc(text), flags=re.MULTILINE)
     yield intro.strip()
     for section, body in zip(parts[::2], map(inspect.cleandoc, ("\n" + each for each in parts[1::2])), strict=True):
         if section == "Args":
             pairs = (line.partition(": ")[::2] for line in body.splitlines())
-            yield "\n".join(["| Parameter | Meaning |", "|---|---|", *(f"| `{a}` | {_cell(b)} |" for a, b in pairs)])
+            parameters = inspect.signature(member).parameters
+            rows = (f"| `{name}` | {_type(parameters[name].annotation)} | {_cell(text)} |" for name, text in pairs)
+            yield "\n".join(["| Parameter | Type | Meaning |", "|---|---|---|", *rows])
         else:
             yield f"```pycon\n{body}\n```" if section == "Example" else f"Returns {body[0].lower()}{body[1:]}"
 
 
+def _type(annotation: Any) -> str:
+    """In words, which are the same in every version of Python."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return ", ".join(dict.fromkeys(_type(each) for each in parts if each is not NoneType))
+    if origin is Literal:
+        return ", ".join(f'`"{each}"`' for each in parts)
+    if isinstance(annotation, str):
+        return annotation
+    return TYPE_WORDS.get(name := (origin or annotation).__name__, name)
+
+
 def _signature(name: str, member: Any) -> str:
-    """Without types, whose printed form differs between versions of Python."""
+    """The table of parameters has the types."""
     parameters = (each for each in inspect.signature(member).parameters.values() if each.name != "self")
     first, *others = f"{name}{inspect.Signature([each.replace(annotation=each.empty) for each in parameters])}".split(
         " "

@@ -45,7 +45,7 @@ def modality_again(
 
 
 def from_calwrap_file(file: CalibratedFile, dataset: Dataset | None, modality: Modality) -> UncalibratedModel:
-    note("This is a calwrap file, so its head is replaced")
+    note("This is a calwrap file, so its calibration is replaced")
     manifest = file.manifest
     if dataset and dataset.reading:
         check_label_kind(dataset.title, dataset.any_rows().multi_label, manifest)

@@ -56,14 +56,36 @@ def train(
     out: PathLike = "model.pt",
     distributed: bool = False,
 ) -> TrainResult:
-    """Train a classifier and write its checkpoint. Returns what `calwrap train --json` prints.
+    """Train a classifier of images or of texts, and write its checkpoint.
 
-    A setting left at None takes its default (`ce` on `digits`, `small-cnn`, the `quick` recipe, seed 0)
-    or, with `resume`, the value that the interrupted run had. With `distributed`, the ranks of a torchrun job
-    share each batch.
+    With `resume`, a setting that is left out has the value that the interrupted run had.
 
-    A table of labelled texts trains a head on a frozen sentence encoder, which `arch="hf:NAME"` names. `text` and
-    `label` name its columns, where their headings do not show them.
+    Args:
+        plugin: A loss, and any batch transforms, such as "mixup:alpha=0.2". The default is "ce".
+        data: A named set, a folder of images, or a table of labelled texts. The default is "digits".
+        text: The column of texts, or the two of a pair, where the headings do not show it.
+        label: The column of labels, likewise.
+        arch: "small-cnn", a torchvision classifier, "timm:NAME" or, for texts, the encoder "hf:NAME".
+        pretrained: Start from the architecture's published weights.
+        size: The side that images of mixed sizes are brought to.
+        recipe: "quick", which is the default, "maxent", "maxent-wilds" or "mixup".
+        epochs: In place of the recipe's.
+        lr: The learning rate, in place of the recipe's.
+        batch_size: In place of the recipe's.
+        track: A shift level, such as "T1", to score after each epoch too.
+        seed: Seeds everything that is random, except the splits. The default is 0.
+        resume: Continue an interrupted run.
+        download: Allow a named set's download of over 1 GB.
+        device: "auto", "cpu" or "cuda".
+        out: The checkpoint to write.
+        distributed: The ranks of a torchrun job share each batch.
+
+    Returns:
+        What `calwrap train --json` prints: the `path`, the `classes`, and the `history` of the epochs.
+
+    Example:
+        >>> calwrap.train(data="photos", arch="resnet18", pretrained=True)["path"]
+        'model.pt'
     """
     import torch
 

@@ -141,7 +141,7 @@ def _print_rehearsal(rehearsal: Rehearsal) -> None:
     ]
     print_table(["", "confidence", "ECE", "Brier"], rows)
     if not rehearsal["kept"]:
-        click.echo("That is no clear gain, once clean images count too, so the file keeps the plain head.")
+        click.echo("That is no clear gain, once clean images count too, so the file leaves rehearsal out.")
 
 
 def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -189,7 +189,7 @@ def _settings(manifest: ManifestJson, left_out: Sequence[str]) -> Iterator[tuple
         else "none on all answers",
     )
     gate = manifest["novelty_threshold"]
-    reads = [f"{manifest['taps']} taps"] if manifest["taps"] else []
+    reads = [f"{manifest['taps']} inner layers"] if manifest["taps"] else []
     if manifest["column_gate"]:
         reads.append("each column's values")
     reads = reads or ["the share of a text's words that the model knows"]

@@ -25,7 +25,14 @@ def log_model(model: PathLike, name: str = "model", **keywords: Any) -> Any:
 
     `mlflow.pyfunc.load_model(info.model_uri).predict(frame)` then gives `Predictor.answers` as a pandas DataFrame.
     The manifest's figures become metrics, and its promises the model's parameters and the run's tags.
-    Other keywords, such as `registered_model_name`, go to `mlflow.pyfunc.log_model`.
+
+    Args:
+        model: A calibrated file.
+        name: What the run calls the model.
+        keywords: They go to `mlflow.pyfunc.log_model`, as `registered_model_name` may.
+
+    Example:
+        >>> info = calwrap.mlflow.log_model("model.onnx", name="loans")
     """
     try:
         import mlflow.pyfunc

@@ -18,8 +18,15 @@ ROW_NAMES = ("id", "path")  # which only repeat the frame's own
 def predict(frame: "DataFrame", model: PathLike | bytes | Predictor, *, probabilities: bool = False) -> "DataFrame":
     """The frame with the columns of `Predictor.answers` added, apart from `id` and `path`.
 
-    `model` is a file's path on the driver, its bytes or a Predictor. It is broadcast, and each worker process
-    opens it once. An answer's column whose name the frame already has is prefixed with `calwrap_`.
+    An answer's column whose name the frame already has is prefixed with `calwrap_`.
+
+    Args:
+        frame: A Spark DataFrame with the columns that the file takes.
+        model: A file's path on the driver, its bytes or a Predictor. Each worker process opens it once.
+        probabilities: Add a column for each class.
+
+    Example:
+        >>> calwrap.spark.predict(rows, "model.onnx").where("not abstain").count()
     """
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType

@@ -65,7 +65,37 @@ class Reliability:
 
 
 def ece(confidence: ArrayLike, correct: ArrayLike, bins: int = DEFAULT_BINS) -> float:
-    """Expected calibration error: Σ (n_b/n)·|accuracy_b − confidence_b|."""
+    """Expected calibration error: Σ (n_b/n)·|accuracy_b − confidence_b|.
+
+    Args:
+        confidence: Each row's probability of its label.
+        correct: Whether that label is right.
+        bins: How many groups of confidence, of equal width.
+
+    Example:
+        >>> round(calwrap.metrics.ece([0.9, 0.9, 0.6, 0.6], [True, True, True, False]), 3)
+        0.1
+
+
+    Args:
+        confidence: Each row's probability of its label.
+        correct: Whether that label is right.
+        bins: How many groups of confidence, of equal width.
+
+    Example:
+        >>> round(calwrap.metrics.mce([0.9, 0.9, 0.6, 0.6], [True, True, True, False]), 3)
+        0.1
+
+
+    Args:
+        confidence: Each row's probability of its label.
+        correct: Whether that label is right.
+        bins: How many groups of confidence, of equal width.
+
+    Example:
+        >>> round(calwrap.metrics.oe([0.9, 0.9, 0.6, 0.6], [True, True, True, False]), 3)
+        0.03
+    """
     return Reliability.of(confidence, correct, bins).ece
 
 

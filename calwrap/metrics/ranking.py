@@ -17,12 +17,30 @@ def risk_curve(confidence: ArrayLike, correct: ArrayLike) -> np.ndarray:
 
 
 def aurc(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """Area under the risk–coverage curve: the mean error among the answered, over every coverage."""
+    """Area under the risk–coverage curve: the mean error among the answered, over every coverage.
+
+    Args:
+        confidence: Each row's probability of its label.
+        correct: Whether that label is right.
+
+    Example:
+        >>> round(calwrap.metrics.aurc([0.9, 0.9, 0.6, 0.6], [True, True, True, False]), 3)
+        0.104
+    """
     return float(risk_curve(confidence, correct).mean())
 
 
 def auroc(positive: ArrayLike, negative: ArrayLike) -> float:
-    """The chance that a positive row scores above a negative one; a tie counts a half."""
+    """The chance that a positive row scores above a negative one; a tie counts a half.
+
+    Args:
+        positive: The scores of the rows that should score high.
+        negative: Those of the others.
+
+    Example:
+        >>> calwrap.metrics.auroc([3, 1], [2, 0])
+        0.75
+    """
     positive, negative = np.ravel(positive), np.sort(np.ravel(negative))
     if not len(positive) or not len(negative):
         raise CalwrapError("auroc needs at least one positive and one negative score.")

@@ -119,8 +119,17 @@ def summary(
 ) -> Metrics:
     """Every metric that `evaluate` reports, from either `logits` or `probabilities`.
 
-    Scores are [N, K]. One score for each row is read as that of class 1 out of two. An undefined or
-    infinite figure is None.
+    An undefined or infinite figure is None.
+
+    Args:
+        labels: Each row's true class, from 0.
+        logits: Scores [N, K]. One score for each row is read as that of class 1 out of two.
+        probabilities: In place of `logits`.
+        bins: How many groups of confidence, for `ece`, `mce` and `oe`.
+
+    Example:
+        >>> calwrap.metrics.summary([0, 1], probabilities=[0.2, 0.7])["accuracy"]
+        1.0
     """
     if (logits is None) == (probabilities is None):
         raise CalwrapError("Give either logits= or probabilities=.")

@@ -16,6 +16,16 @@ class Predictor:
     """A calibrated ONNX file, ready to answer, from its path or its bytes.
 
     One Predictor may be shared between threads. It pickles with the whole file inside it.
+
+    Args:
+        path: The file, or its bytes.
+        device: "auto" takes a GPU where there is one. Or "cpu", or "cuda".
+        batch_size: The most rows that run at a time.
+
+    Example:
+        >>> predictor = calwrap.Predictor("model.onnx")
+        >>> predictor.answers(["photo.png"]).select(["class", "abstain"]).to_pylist()
+        [{'class': 'cat', 'abstain': False}]
     """
 
     def __init__(self, path: PathLike | bytes, *, device: str = "auto", batch_size: int | None = None) -> None:
@@ -55,6 +65,13 @@ class Predictor:
         A table model also takes a DataFrame, a list of dicts, or the path of a CSV, Parquet or JSON lines file, and
         columns are matched by name. A text model takes those or a list of strings, and adds the array `truncated`.
         To a text model a string is always a text, so give it a file as a `Path`.
+
+        Args:
+            images: The inputs, of whatever kind the file takes.
+
+        Example:
+            >>> predictor.predict(["photo.png"])["confidence"]
+            array([0.98], dtype=float32)
         """
         return outputs_for(self._model, images, self._batch_size)
 
@@ -63,6 +80,13 @@ class Predictor:
 
         It takes what `predict` takes, and for an image model also a table with a column of image bytes or paths.
         A row that cannot be read has its `error` and no answer, where `predict` would raise. No rows give an empty
-        table with the same columns. `probabilities` adds a column for each class.
+        table with the same columns.
+
+        Args:
+            rows: The inputs, of whatever kind the file takes.
+            probabilities: Add a column for each class.
+
+        Example:
+            >>> predictor.answers(frame).to_pandas().query("not abstain")
         """
         return answers_to(self._model, rows, self._batch_size, probabilities)

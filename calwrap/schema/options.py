@@ -126,7 +126,10 @@ class RowOptions(ComputeOptions):
         None, ROWS, "The column of labels. Several mean multi-label. [default: label]", metavar="COLUMN[,…]"
     )
     id: str | None = option(
-        None, ROWS, "Rows that share this column's value are one case. [default: the file's own]", metavar="COLUMN"
+        None,
+        ROWS,
+        "Rows that share this column's value, such as a customer, are not independent. [default: the file's own]",
+        metavar="COLUMN",
     )
     labels: object = option(
         None, ROWS, "A table of ids and labels for the rows of --data, such as `review` writes.", metavar="FILE"

@@ -27,7 +27,7 @@ CLASSES = ["a", "b", "c"]
 @pytest.fixture(autouse=True)
 def steady_clock(monkeypatch):
     """These models are too small to time: a first one costs a twentieth of a large one."""
-    monkeypatch.setattr(routing, "seconds_for_a_row", lambda runs: [0.05, 1, 1])
+    monkeypatch.setattr(routing, "seconds_for_a_row", lambda runs: [0.05, 1])
     monkeypatch.setattr(routing, "seconds_to_prepare", lambda *_: 0)
     monkeypatch.setattr(first_stage, "seconds_for_a_row", lambda runs: [1] + [0.05] * (len(runs) - 1))
 
@@ -157,7 +157,7 @@ def test_a_table_model_keeps_its_column_gate(loan_files):
 
 
 def test_where_it_would_not_pay_the_file_is_plain(cli, models, review_model, monkeypatch):
-    monkeypatch.setattr(routing, "seconds_for_a_row", lambda runs: [0.9, 1, 1])
+    monkeypatch.setattr(routing, "seconds_for_a_row", lambda runs: [0.9, 1])
     for model, data in (review_model, write_reviews("val.csv", 600, 0)), (models[0], rows(500, 0)):
         with pytest.warns(calwrap.CalwrapWarning, match="made no cascade"):
             assert calwrap.wrap(model, data=data, first="auto", out="c.onnx")["model"]["cascade"] is None

@@ -17,7 +17,7 @@ from calwrap.graph.layer import layer_graph
 from calwrap.scoring.backbone import Backbone, Scores
 
 SOFTENING = 1.5  # on top of the large model's own temperature, so that its second choices teach too
-RIDGES_FROM_NOTHING, RIDGES = (0.1, 0.01), (0.3,)  # each fit starts from the one before
+RIDGES = (1.0, 0.1, 0.01)
 MOST_PRODUCTS = 2**31  # rows × features × classes, which sets the time of a step
 
 
@@ -52,21 +52,32 @@ def distilled(first: FirstModel, large: Backbone, teaching: Teaching) -> tuple[F
     standardising, features = standardised(f"{names.TAP}{len(scores.taps) - 1}", tap[valid])
     targets = softmax(answers[valid] / (SOFTENING * teaching.temperature), 1)
     lessons = Lessons(log_softmax(old[valid], 1).clip(FLOOR), features, targets, np.ones(len(targets)))
-    ridges = RIDGES if old.any() else RIDGES_FROM_NOTHING
-    layer = layer_graph(_fitted(lessons, ridges), standardising)
+    positions = parts[0][2][valid] if not teaching.apart else np.arange(len(targets))
+    cases = positions if teaching.apart else np.unique(teaching.cases[positions], return_inverse=True)[1]
+    # Rows apart need no logits of their own, so one fold of them is enough to choose the ridge.
+    held_out, judged = _held_out(lessons, cases % FOLDS, 1 if teaching.apart else FOLDS)
+    best = int((targets[judged] * log_softmax(held_out[:, judged], 2)).sum((1, 2)).argmax())
+    layer = layer_graph(_path(lessons, RIDGES[: best + 1])[-1], standardising)
     logits = scores.through(layer).logits
     if not teaching.apart:
-        positions = parts[0][2][valid]
-        folds = np.unique(teaching.cases[positions], return_inverse=True)[1] % FOLDS
-        for fold in np.unique(folds):
-            held = lessons[folds == fold]
-            logits[positions[folds == fold]] = _fitted(lessons[folds != fold], ridges).logits(held.old, held.features)
+        logits[positions] = held_out[best]
     apart = bool(teaching.apart) and teaching.apart_are_training
     return replace(first, backbone=taught(first.backbone, layer), taught_apart=apart), scores.with_logits(logits)
 
 
-def _fitted(lessons: Lessons, ridges: tuple[float, ...]) -> Layer:
-    layer = lessons.fit(ridges[0])
+def _held_out(lessons: Lessons, folds: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Logits [ridges, N, K] from layers that have not seen the row, and the rows that have them."""
+    logits = np.zeros((len(RIDGES), *lessons.old.shape), np.float32)
+    for fold in range(count):
+        held = lessons[folds == fold]
+        for at, layer in enumerate(_path(lessons[folds != fold], RIDGES)):
+            logits[at, folds == fold] = layer.logits(held.old, held.features)
+    return logits, folds < count
+
+
+def _path(lessons: Lessons, ridges: tuple[float, ...]) -> list[Layer]:
+    """Each fit starts from the one before."""
+    layers = [lessons.fit(ridges[0])]
     for ridge in ridges[1:]:
-        layer = lessons.fit(ridge, layer)
-    return layer
+        layers.append(lessons.fit(ridge, layers[-1]))
+    return layers

@@ -25,6 +25,7 @@ from calwrap.fitting.stages.head import Staged, with_shift_stages
 from calwrap.fitting.stages.scaling import scaled_heads
 from calwrap.graph.head.handing_over import HandingOver
 from calwrap.graph.head.stages import Head
+from calwrap.inputs.tokenizer import LENGTHS
 from calwrap.metrics.row_scores import share
 from calwrap.schema.manifest import Cascade
 from calwrap.scoring.backbone import Backbone
@@ -32,6 +33,7 @@ from calwrap.scoring.outcomes import answers_of
 from calwrap.system.notices import quietly, warn
 from calwrap.system.processor import processor
 
+WEIGHED_ROWS = 5000
 LEAST_SPEED_UP = 1.2  # that is worth a second model
 WARINESS = 2.5  # the first's gate fires this many times as often as the file's, since a false alarm only costs time
 
@@ -158,9 +160,10 @@ def _rule(rows: Opinions, large: Head, first: Head, least: float, max_loss: floa
 
 
 def _speed_up(first: Backbone, large: Backbone, data: CalibrationData, rows: np.ndarray, handed: np.ndarray) -> float:
-    """The handed rows are timed apart, since hard texts may be long ones."""
-    every = data.rows.take(np.sort(rows))
-    hard = data.rows.take(np.sort(rows[handed])) if handed.any() else every
-    cheap, whole, dear = seconds_for_a_row([(first, every), (large, every), (large, hard)])
-    preparing = seconds_to_prepare(large, every)
-    return (preparing + whole) / (preparing + cheap + share(handed) * dear)
+    """Hard texts may be long ones, so the handed rows count by their tokens."""
+    order = np.argsort(rows[:WEIGHED_ROWS])
+    some, handed = data.rows.take(rows[order]), handed[order]
+    lengths = large.feeds(some).get(LENGTHS) if large.modality.tokenizer else None
+    cheap, dear = seconds_for_a_row([(first, some), (large, some)])
+    preparing = seconds_to_prepare(large, some)
+    return (preparing + dear) / (preparing + cheap + float(np.average(handed, weights=lengths)) * dear)
