@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import click
+from numpy.typing import ArrayLike
 
 import calwrap
 from calwrap.cli import main
@@ -29,7 +30,7 @@ CALLS = (
 )
 WIDTH = 100
 TYPE_WORDS = {"PathLike": "path", "Sequence": "list", "Iterable": "list", "Mapping": "dict", "Any": "several"}
-TYPE_WORDS |= {"object": "several", "ArrayLike": "array"}
+TYPE_WORDS |= {"object": "several"}
 
 
 def commands_page() -> Iterator[str]:
@@ -108,6 +109,8 @@ def _docstring(text: str, member: Any) -> Iterator[str]:
 def _type(annotation: Any) -> str:
     """In words, which are the same in every version of Python."""
     origin, parts = get_origin(annotation), get_args(annotation)
+    if annotation == ArrayLike or (origin is Union and set(get_args(ArrayLike)) <= set(parts)):
+        return "array"
     if origin in (Union, UnionType):
         return ", ".join(dict.fromkeys(_type(each) for each in parts if each is not NoneType))
     if origin is Literal:
