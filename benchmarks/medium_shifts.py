@@ -53,8 +53,9 @@ def print_table(group: Group, folder: Path) -> None:
     print(f"\n{group.title}, {group.first['settings']['epochs']} epochs. ECE is {' / '.join(STAGES.values())}.\n")
     columns = ["Fitted", "Accuracy T0 / T1", *group.levels, UNREHEARSED]
     print(f"| Loss | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
-    for label, (result,) in group.runs.items():
-        more = extra(result, folder)
+    for label, results in group.runs.items():
+        extras = [extra(result, folder) for result in results]
+        more = {key: float(np.mean([each[key] for each in extras])) for key in extras[0]}
         cells: list[list[float | None]] = [
             [more["training_accuracy"]],
             [group.spread(label, "raw", level, "accuracy").mean for level in ("T0", "T1")],

@@ -19,7 +19,7 @@ import numpy as np
 
 import calwrap
 from benchmarks import shift_bank
-from benchmarks.shift_models import DOMAINS, LEFT_OUT, PLUGINS, office, train_all
+from benchmarks.shift_models import DOMAINS, LEFT_OUT, PLUGINS, office, office_model, train_all
 from calwrap.data.rows import Rows
 from calwrap.data.splits import with_splits
 from calwrap.inputs.images.sets import load
@@ -56,10 +56,6 @@ class Answers:
     @property
     def brier(self) -> float:
         return float(((self.outputs["confidence"] - self.right) ** 2).mean())
-
-    @property
-    def decision_gain(self) -> float:
-        return float((self.outputs["decision"] == self.labels).mean() - self.right.mean())
 
 
 def pixels(rows: Rows, channels: int = 3) -> np.ndarray:
@@ -145,15 +141,14 @@ def _unknown_classes(files: Mapping[str, Path], clean: Mapping[str, Answers], im
 def _adapted_in_vain(file: Path, images: np.ndarray, labels: np.ndarray, given: np.ndarray) -> Column:
     adapted, others = Path(calwrap.wrap(file, adapt=images[given])["path"]), np.delete(np.arange(len(labels)), given)
     before, after = (Answers.of(each, images[others], labels[others]) for each in (file, adapted))
-    return {
-        "`--adapt`, no shift: change in accuracy / ECE": f"{after.decision_gain:+.3f} / {after.ece - before.ece:+.3f}"
-    }
+    gain = after.right.mean() - before.right.mean()
+    return {"`--adapt`, no shift: change in accuracy / ECE": f"{gain:+.3f} / {after.ece - before.ece:+.3f}"}
 
 
 def domains(folder: Path, development: bool) -> Iterator[tuple[str, Column]]:
     """Half of a new domain is adapted on. The default file is judged on all of it."""
     for source in DOMAINS[:2] if development else DOMAINS:
-        default, plain = (exported(folder / f"{source}.pt", name) for name in ("default", "plain"))
+        default, plain = (exported(office_model(folder, source), name) for name in ("default", "plain"))
         for target in (each for each in DOMAINS if each != source):
             rows = load(office(target)).split("all")
             images, given = pixels(rows), np.random.default_rng(0).permutation(len(rows)) < len(rows) // 2
@@ -166,7 +161,8 @@ def domains(folder: Path, development: bool) -> Iterator[tuple[str, Column]]:
                     "Accuracy": f"{theirs.right.mean():.3f}",
                     "Brier, default ÷ plain": f"{ours.brier / theirs.brier:.3f}",
                     "Brier, adapted ÷ plain": f"{after.brier / before.brier:.3f}",
-                    "Accuracy, `decision` − `label`": f"{after.decision_gain:+.3f}",
+                    "Accuracy, adapted − plain": f"{after.right.mean() - before.right.mean():+.3f}",
+                    "ECE, default / adapted": f"{ours.ece:.3f} / {after.ece:.3f}",
                 },
             )
 
@@ -200,8 +196,10 @@ PARTS = {part.__name__: part for part in (demo, made, domains, left_out, seconds
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    train_all(Path(sys.argv[1]))
-    for part in [name for name in sys.argv[2:] if name in PARTS] or PARTS:
+    chosen = [name for name in sys.argv[2:] if name in PARTS] or list(PARTS)
+    if chosen != ["domains"]:
+        train_all(Path(sys.argv[1]))
+    for part in chosen:
         for number, (title, column) in enumerate(PARTS[part](Path(sys.argv[1]), "development" in sys.argv[2:])):
             if not number:
                 print("\n| | " + " | ".join(column) + " |\n|---|" + "--:|" * len(column))

@@ -10,6 +10,7 @@ NEAR = 0.5  # deviations: distance counts from about here, smoothly
 ODDS = 1e-4, 1e7  # the range of the odds that go in
 LEAST_SLOPE = 0.02  # so that every tap lowers confidence, even one that no rehearsed damage moved
 MOST_LOG_FACTOR = 1.0  # how far a class may scale the slopes
+RIDGE = 0.3  # on the slopes, the gain and the lift, which a few hundred images would drive to their bounds
 ITERATIONS = 80
 
 
@@ -53,7 +54,7 @@ class Harm:
 
 
 def fit_harm(rows: Trials, weights: np.ndarray, classes: int, images: int) -> Harm:
-    """By log-loss, with weights that sum to 1. The fewer distinct images, the nearer to 1 the factors stay."""
+    """By log-loss, with weights that sum to 1. The fewer distinct images, the nearer it stays to changing nothing."""
     (odds, excess), taps, chance = _inputs(rows, classes), rows.distances.shape[1], 1 / classes
 
     def unpack(flat: np.ndarray) -> Harm:
@@ -75,7 +76,9 @@ def fit_harm(rows: Trials, weights: np.ndarray, classes: int, images: int) -> Ha
             [slope @ scaled, slope.sum()],
             by_class + 2 * log_factors / images,
         ]
-        return weights @ losses + log_factors @ log_factors / images, np.concatenate(slopes)
+        held = np.r_[flat[:-classes], np.zeros(classes)]
+        penalty = (log_factors @ log_factors + RIDGE * held @ held) / images
+        return weights @ losses + penalty, np.concatenate(slopes) + 2 * RIDGE * held / images
 
     start = np.r_[np.full(2 * taps, 0.05), np.zeros(2 + classes)]
     bounds = [(LEAST_SLOPE, 5.0)] * 2 * taps + [(-2, 2), (-3, 3)] + [(-MOST_LOG_FACTOR, MOST_LOG_FACTOR)] * classes
