@@ -81,7 +81,7 @@ def distilbert(folder: Path) -> Subject:
 
     texts, foreign = list(pd.read_csv(test)["text"]), data_file("clinc150", "out_of_scope.csv")
     small = in_int8(folder / "sentiment.onnx", val)
-    return Subject(file, small, val, test, foreign, texts, 64, "transformers' `pipeline`", peer, (1, 2))
+    return Subject(file, small, val, test, foreign, texts, 48, "transformers' `pipeline`", peer, (1, 2))
 
 
 def resnet50(folder: Path) -> Subject:
@@ -91,14 +91,15 @@ def resnet50(folder: Path) -> Subject:
     for path, pixels in zip(paths, test[0], strict=True):  # enlarged, so that decoding takes as long as a photo's
         Image.fromarray(pixels).resize((PHOTO_SIDE, PHOTO_SIDE), Image.Resampling.BICUBIC).save(path, quality=90)
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    prepare = transforms.Compose(steps)
+    prepare, network = transforms.Compose(steps), network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def peer(photos: Sequence[Path], size: int) -> None:
         for at in range(0, len(photos), size):
-            network(torch.stack([prepare(Image.open(each).convert("RGB")) for each in photos[at : at + size]]))
+            tensors = torch.stack([prepare(Image.open(each).convert("RGB")) for each in photos[at : at + size]])
+            network(tensors.contiguous(memory_format=torch.channels_last))
 
-    return Subject(file, small, val, test, "gaussian", paths, 96, "torchvision and eager torch", peer, (1, 4))
+    return Subject(file, small, val, test, "gaussian", paths, 80, "torchvision and eager torch", peer, (1, 4))
 
 
 def quality(name: str, subject: Subject, cascade: Path) -> None:
@@ -120,9 +121,14 @@ def speed(name: str, subject: Subject, cascade: Path) -> None:
     hard = [some[at] for at in np.flatnonzero(both.predict(some)["stage"])][: subject.timed]
     plain.predict(inputs[:4]), subject.peer(inputs[:4], 1)
     size = min(subject.batch_sizes, key=lambda each: seconds(lambda: subject.peer(inputs[: len(inputs) // 3], each)))
-    peer, ours = functools.partial(subject.peer, inputs, size), functools.partial(both.predict, inputs)
-    print(Row(name, f"{subject.peer_name}, batch {size}", time_ratios(peer, ours, ROUNDS), speed_up=True))
-    print(Row(name, "its int8 file", time_ratios(lambda: plain.predict(inputs), ours, ROUNDS), speed_up=True))
+    works = [
+        functools.partial(subject.peer, inputs, size),
+        *(functools.partial(each.predict, inputs) for each in (plain, both)),
+    ]
+    peer, small, ours = np.transpose([list(map(seconds, works)) for _ in range(ROUNDS)])
+    print(Row(f"{name}, int8", f"{subject.peer_name}, batch {size}", list(peer / small), speed_up=True))
+    print(Row(f"{name}, int8 cascade", f"{subject.peer_name}, batch {size}", list(peer / ours), speed_up=True))
+    print(Row(f"{name}, int8 cascade", "its int8 file", list(small / ours), speed_up=True))
     ratios = time_ratios(lambda: both.predict(hard), lambda: plain.predict(hard), ROUNDS)
     print(Row(f"{name}, rows that are all handed over", "its int8 file", ratios), flush=True)
 
