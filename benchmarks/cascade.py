@@ -1,6 +1,6 @@
 """python -m benchmarks.cascade FOLDER [minilm|distilbert|resnet50…]: int8 cascades beside torch, and beside plain int8.
 
-MiniLM has a head for CLINC150 from `calwrap train`. The other two are those of benchmarks.int8.
+MiniLM has a head for CLINC150 from `calwrap train`. DistilBERT is that of benchmarks.text.
 """
 
 import functools
@@ -19,7 +19,7 @@ from PIL import Image
 from torchvision import transforms
 
 import calwrap
-from benchmarks.int8 import resnet_files
+from benchmarks.photo_models import resnet_files
 from benchmarks.subjects import MEAN, STD
 from benchmarks.table_models import data_file
 from benchmarks.text import MINILM, SST2, Intents, sentiment_file

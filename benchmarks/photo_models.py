@@ -1,10 +1,5 @@
-"""python -m benchmarks.int8 FOLDER [untimed] [NAME…]: int8 files beside float ones, and beside torch.
+"""A pretrained ResNet with a linear head for Office-Caltech's photos, as a float file and an int8 one."""
 
-The ResNets are pretrained, with a linear head for Office-Caltech's photos. DistilBERT is that of benchmarks.text.
-"""
-
-import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +9,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import calwrap
-from benchmarks.inference import against_torch
 from benchmarks.shift import pixels
 from benchmarks.shift_models import office
-from benchmarks.subjects import MEAN, STD, photos
-from benchmarks.text import against_pipeline, sentiment_file
+from benchmarks.subjects import MEAN, STD
 from calwrap.data.images import fit, normalised
 from calwrap.inputs.images.sets import load
 from calwrap.schema.preprocessing import Preprocessing
@@ -56,34 +49,3 @@ def resnet_files(name: str, folder: Path) -> tuple[torch.nn.Module, Path, Path, 
     if not small.exists():
         calwrap.wrap(file, data=val, quantize="int8", rehearse="off", out=small)
     return network, file, small, val, test
-
-
-def beside_float(name: str, file: Path, small: Path, test: Any) -> None:
-    before, after = (calwrap.evaluate(each, data=test)["sets"]["T0"] for each in (file, small))
-    old, new = before["calibrated"], after["calibrated"]
-    changes = f"accuracy {old['accuracy']:.3f} to {new['accuracy']:.3f}, ECE {old['ece']:.3f} to {new['ece']:.3f}"
-    print(f"{name}, float to int8 on {after['n']:,} test rows: {changes}", flush=True)
-
-
-def resnet(name: str, folder: Path, timed: bool) -> None:
-    network, file, small, _, test = resnet_files(name, folder)
-    beside_float(name, file, small, test)
-    if timed:
-        print(against_torch(network, small, photos(folder / "photos", 48, (500, 375)), f"{name} in int8, JPEGs", 0.02))
-
-
-def distilbert(name: str, folder: Path, timed: bool) -> None:
-    file, small = sentiment_file(folder), folder / "sentiment-int8.onnx"
-    if not small.exists():
-        calwrap.wrap(file, data=folder / "imdb-val.csv", quantize="int8", out=small)
-    beside_float(name, file, small, folder / "imdb-test.csv")
-    if timed:
-        print(against_pipeline(small, "DistilBERT in int8, sentences of mixed length"))
-
-
-SUBJECTS = {"resnet18": resnet, "resnet50": resnet, "distilbert": distilbert}
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for subject in [each for each in sys.argv[2:] if each in SUBJECTS] or SUBJECTS:
-        SUBJECTS[subject](subject, Path(sys.argv[1]), "untimed" not in sys.argv)
