@@ -64,7 +64,7 @@ def cli():
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory, homes):
     path = tmp_path_factory.mktemp("digits") / "model.pt"
-    calwrap.train(plugin="maxent_mean", epochs=4, track="T1", out=path)
+    calwrap.train(plugin="maxent_mean:form=global", epochs=4, track="T1", out=path)
     return path
 
 

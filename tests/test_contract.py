@@ -18,14 +18,16 @@ from calwrap.studies import study
 STORED = Path(__file__).parent / "format_1"
 COMPUTE = "device batch-size seed"
 CALIBRATION = f"temperature correction shift coverage max-error delta novelty-rate set-coverage download {COMPUTE}"
-CALIBRATION += " rehearse adapt max-miss per-class costs prior prior-from label id quantize by labels learn"
+CALIBRATION += (
+    " rehearse adapt max-miss per-class costs prior prior-from label id quantize first max-loss by labels learn"
+)
 FLAGS = {
     "train": f"text label plugin data arch pretrained size recipe epochs lr track resume out download json {COMPUTE}",
     "export": f"classes tokenizer data input out json {CALIBRATION} text scores size resize interpolation mean std",
     "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}"
     " same tokenizer text",
     "compare": f"margin labels data split shift ood label id download json {COMPUTE}",
-    "evaluate": f"labels require data split shift ood bins by label id report download json {COMPUTE}",
+    "evaluate": f"labels require card data split shift ood bins by label id report download json {COMPUTE}",
     "predict": f"id probabilities parquet csv json {COMPUTE}",
     "monitor": f"labels time fail-on data window label report download json {COMPUTE} id",
     "review": f"data id budget csv json {COMPUTE}",

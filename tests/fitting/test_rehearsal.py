@@ -142,7 +142,7 @@ def test_a_model_that_damage_cannot_hurt_keeps_the_plain_head(cli):
     images = pictures(600)[0]
     np.savez("set.npz", images=images, labels=np.maximum(np.arange(600) % 10 - 7, 0))
     run = ["wrap", "source.onnx", "--data", "set.npz", "--size", 16]
-    assert "keeps the plain head" in cli(*run).stdout
+    assert "leaves rehearsal out" in cli(*run).stdout
     assert (
         json.loads(cli(*run, "--rehearse", "off", "--out", "off.onnx", "--json").stdout)["model"]["rehearsal"] is None
     )

@@ -94,7 +94,7 @@ def test_windows_of_time_whatever_the_order(model, cli):
     ]
     failed = cli(*command, "shuffled.csv", "--fail-on", "drift", "--report", "r.html", fails="")
     assert failed.exit_code == 3
-    assert 'From 2025-03-17, in "income"' in failed.stdout
+    assert 'From 2025-03-17 UTC, in "income"' in failed.stdout
     assert "latest whole window" in failed.stdout
     assert "Columns that moved" in Path("r.html").read_text()
     cli(*command, "shuffled.csv", "--fail-on", "promise")

@@ -17,7 +17,7 @@ from calwrap.monitoring.spot_checks import powered_accuracy
 
 def answered(probabilities):
     label, none = probabilities.argmax(1), np.zeros(len(probabilities), int)
-    return Answered(label, label, probabilities.max(1), none, none, none - 1, probabilities, probabilities[:, :0])
+    return Answered(label, label, probabilities.max(1), none, none, none - 1, none, probabilities, probabilities[:, :0])
 
 
 def test_deviations_are_the_root_of_scipys_g(monkeypatch):

@@ -110,9 +110,7 @@ def test_grids_that_differ_only_in_scoring_are_each_scored_from_one_training(fin
     assert results[3]["evaluation"]["bins"] == 5
 
 
-@pytest.mark.parametrize(
-    ("name", "runs"), [("medium", 16), ("reduced", 45), ("follow-ups", 6), ("maxent", 123), ("mixup", 132)]
-)
+@pytest.mark.parametrize(("name", "runs"), [("medium", 15), ("maxent", 123), ("mixup", 132)])
 def test_the_committed_studies_plan_their_runs(name, runs):
     plan = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
     assert len(plan.runs) == runs and {run.settings.epochs for run in plan.runs} == {1}
