@@ -23,6 +23,7 @@ class LabelledAnswers:
     cases: np.ndarray | None = None
     groups: np.ndarray | None = None
     set_covers: np.ndarray | None = None
+    originals: np.ndarray | None = None  # where rows are repeated to weigh them: the first of each
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def judge_promises(rows: LabelledAnswers, manifest: Manifest, looks: int = 1) ->
             "class": test.name,
             "group": test.group,
             "level": test.level,
-            "rows": rate.rows,
+            "rows": rate.rows if rows.originals is None else int(rows.originals[test.among].sum()),
             "observed": rate.share if rate.rows else None,
             "interval": [low, high],
             "verdict": verdict,

@@ -63,14 +63,17 @@ class History:
 
     def labelled_answers(self) -> LabelledAnswers:
         """A row is weighed by its copies, which are one case."""
-        sample = self[self.labelled]
+        sample, originals = self[self.labelled], None
         if sample.chance is not None:
             copies = copies_for(sample.chance)
             rows = np.arange(len(copies))
-            sample = replace(sample, cases=rows if sample.cases is None else sample.cases)
-            sample = sample[np.repeat(rows, copies)]
+            repeated = np.repeat(rows, copies)
+            originals = np.diff(repeated, prepend=-1) != 0
+            sample = replace(sample, cases=rows if sample.cases is None else sample.cases)[repeated]
         own = sample.answers
-        return LabelledAnswers(own.decision, own.reason, sample.truth, own.probabilities, sample.cases, sample.groups)
+        return LabelledAnswers(
+            own.decision, own.reason, sample.truth, own.probabilities, sample.cases, sample.groups, originals=originals
+        )
 
 
 def window_of(

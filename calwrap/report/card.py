@@ -70,7 +70,7 @@ def _purpose(model: ManifestJson, checksum: str) -> Iterator[str]:
     )
     if origin := source.get("arch") or source.get("module"):
         trained = f", trained with {' + '.join(source['plugins'])}" if "plugins" in source else ""
-        yield f"The model is {origin}{trained}."
+        yield f"It was made from the model {origin}{trained}."
     if model["quantization"]:
         yield f"It is quantised to int8, and was calibrated on {model['quantization']['processor']}."
     if model["cascade"]:

@@ -42,7 +42,7 @@ def train_head(
     rows, classes = dataset.split("train"), dataset.class_names()
     settings, recipe = agreed(settings, recipes.for_head(settings.recipe, len(rows)))
     note(
-        f"Training a head on {settings.arch} with {short_spec(plugins)} on {device.type}: {len(rows):,} texts in "
+        f"Training a layer on {settings.arch} with {short_spec(plugins)} on {device.type}: {len(rows):,} texts in "
         f"{len(classes)} classes, {len(dataset.split('val')):,} to calibrate on and "
         f"{len(dataset.split('test')):,} to test on"
     )

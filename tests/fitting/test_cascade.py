@@ -12,7 +12,8 @@ from scipy.special import log_softmax, softmax
 
 import calwrap
 from calwrap.calibration.cascade import NEVER, Opinions, choose_cut, own_temperature
-from calwrap.fitting.cascade import first_stage, routing
+from calwrap.fitting.backbone import timing
+from calwrap.fitting.cascade import first_stage
 from calwrap.graph.assembly import digest
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.metrics import ece
@@ -24,11 +25,19 @@ from tests.two_models import large_and_small, network, rows
 CLASSES = ["a", "b", "c"]
 
 
+def times(works, first):
+    """Of preparing, the first model, the large one and its handed rows. Or of a float model and its int8 one."""
+    done = [work() for work in works]
+    if len(works) != 4:
+        return [1] * len(works)
+    handed, every = (sum(len(out["calwrap/logits"]) for out in done[at]) for at in (3, 2))
+    return [0, first, 1, handed / every]
+
+
 @pytest.fixture(autouse=True)
 def steady_clock(monkeypatch):
     """These models are too small to time: a first one costs a twentieth of a large one."""
-    monkeypatch.setattr(routing, "seconds_for_a_row", lambda runs: [0.05, 1])
-    monkeypatch.setattr(routing, "seconds_to_prepare", lambda *_: 0)
+    monkeypatch.setattr(timing, "_best_times", lambda works: times(works, 0.05))
     monkeypatch.setattr(first_stage, "seconds_for_a_row", lambda runs: [1] + [0.05] * (len(runs) - 1))
 
 
@@ -46,6 +55,7 @@ def test_each_row_gets_its_stages_logits_and_each_stage_is_calibrated(models):
     assert out["stage"].dtype == np.int32 and manifest["format"] == 3
     np.testing.assert_allclose(out["logits"], np.where(handed[:, None], large, 20 * x[:, 0]), atol=1e-4)
     assert 0.4 < record["kept"] == pytest.approx(1 - handed.mean(), abs=0.03)
+    assert record["speed_up"] == pytest.approx(1 / (1.05 - record["kept"]), rel=0.02)
     lost = (large.argmax(1) == labels).mean() - (out["label"] == labels).mean()
     assert lost < 0.005 and all(
         ece(out["confidence"][own], (out["label"] == labels)[own]) < 0.025 for own in (handed, ~handed)
@@ -157,7 +167,7 @@ def test_a_table_model_keeps_its_column_gate(loan_files):
 
 
 def test_where_it_would_not_pay_the_file_is_plain(cli, models, review_model, monkeypatch):
-    monkeypatch.setattr(routing, "seconds_for_a_row", lambda runs: [0.9, 1])
+    monkeypatch.setattr(timing, "_best_times", lambda works: times(works, 0.9))
     for model, data in (review_model, write_reviews("val.csv", 600, 0)), (models[0], rows(500, 0)):
         with pytest.warns(calwrap.CalwrapWarning, match="made no cascade"):
             assert calwrap.wrap(model, data=data, first="auto", out="c.onnx")["model"]["cascade"] is None

@@ -129,7 +129,8 @@ def test_the_monitoring_report_opens_with_the_verdict_and_its_commands_run(cli, 
     cli(*picking)
     sheet = pd.read_csv("review.csv")
     sheet.assign(label=rows.set_index("customer")["label"][sheet["id"]].to_numpy()).to_csv("review.csv", index=False)
-    cli(*measuring, "--report", "r.html")
+    measured = json.loads(cli(*measuring, "--report", "r.html", "--json").stdout)["overall"]
+    assert measured["promises"][0]["rows"] <= measured["labelled"] == len(sheet)
     page.reload()
     assert page.inner_text(".verdict dd").startswith("No.")
     assert page.locator('img[alt$="Error among the answers"]').count() == 1

@@ -14,7 +14,7 @@ from calwrap.calibration.cascade import LEAST_LOG, Opinions, choose_cut, own_tem
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.threshold import for_coverage, for_expected_error
 from calwrap.fitting.backbone.calibration_rows import CalibrationData
-from calwrap.fitting.backbone.timing import seconds_for_a_row, seconds_to_prepare
+from calwrap.fitting.backbone.timing import cascade_speed_up
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
 from calwrap.fitting.cascade.first_stage import MOST_CELLS, FirstStage, first_stage, no_cascade
 from calwrap.fitting.options.declared import AUTO, CalibrationOptions
@@ -25,7 +25,6 @@ from calwrap.fitting.stages.head import Staged, with_shift_stages
 from calwrap.fitting.stages.scaling import scaled_heads
 from calwrap.graph.head.handing_over import HandingOver
 from calwrap.graph.head.stages import Head
-from calwrap.inputs.tokenizer import LENGTHS
 from calwrap.metrics.row_scores import share
 from calwrap.schema.manifest import Cascade
 from calwrap.scoring.backbone import Backbone
@@ -33,7 +32,7 @@ from calwrap.scoring.outcomes import answers_of
 from calwrap.system.notices import quietly, warn
 from calwrap.system.processor import processor
 
-WEIGHED_ROWS = 5000
+TIMED_ROWS = 5000
 LEAST_SPEED_UP = 1.2  # that is worth a second model
 WARINESS = 2.5  # the first's gate fires this many times as often as the file's, since a false alarm only costs time
 
@@ -74,7 +73,8 @@ def fit_cascade(
     outcomes = evidence.held_out_outcomes(heads)
     handed, large_label, large_refuses = outcomes.handed, outcomes.large_label, outcomes.large_refuses
     assert handed is not None and large_label is not None and large_refuses is not None
-    speed_up = _speed_up(first.backbone, large, data, partition.fit, handed[partition.fit])
+    timed = np.sort(partition.fit[:TIMED_ROWS])
+    speed_up = cascade_speed_up(first.backbone, large, data.rows.take(timed), handed[timed])
     judged = ~partition.mask(partition.reference)
     weights = heads[-1].prior.ratios[outcomes.labels[judged]] if heads[-1].prior else None
     lost = (large_label == outcomes.labels).astype(float) - outcomes.calibrated.correct
@@ -157,13 +157,3 @@ def _rule(rows: Opinions, large: Head, first: Head, least: float, max_loss: floa
     )
     own, other = (head.novelty.threshold if head.novelty else None for head in (first, large))
     return HandingOver(cut, temperatures, None if own is None or other is None else other - own)
-
-
-def _speed_up(first: Backbone, large: Backbone, data: CalibrationData, rows: np.ndarray, handed: np.ndarray) -> float:
-    """Hard texts may be long ones, so the handed rows count by their tokens."""
-    order = np.argsort(rows[:WEIGHED_ROWS])
-    some, handed = data.rows.take(rows[order]), handed[order]
-    lengths = large.feeds(some).get(LENGTHS) if large.modality.tokenizer else None
-    cheap, dear = seconds_for_a_row([(first, some), (large, some)])
-    preparing = seconds_to_prepare(large, some)
-    return (preparing + dear) / (preparing + cheap + float(np.average(handed, weights=lengths)) * dear)
