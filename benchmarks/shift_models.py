@@ -13,6 +13,7 @@ import numpy as np
 import calwrap
 
 PLUGINS = ("ce", "maxent_mean", "mixup")
+SPECS = {"maxent_mean": "maxent_mean:form=global"}  # whose uneven confidence is the harder to calibrate
 RESNET = "timm:resnet18.a1_in1k"
 DOMAINS = ("amazon", "webcam", "caltech", "dslr")
 LEFT_OUT = ("bike", "keyboard", "mug")
@@ -43,7 +44,7 @@ def office_model(folder: Path, domain: str, without: tuple[str, ...] = ()) -> Pa
 
 def fashion_model(folder: Path, plugin: str) -> Path:
     out = folder / f"fashion-mnist-{plugin}.pt"
-    return Path(calwrap.train(data="fashion-mnist", plugin=plugin, resume=True, out=out)["path"])
+    return Path(calwrap.train(data="fashion-mnist", plugin=SPECS.get(plugin, plugin), resume=True, out=out)["path"])
 
 
 def train_all(folder: Path) -> None:
@@ -52,7 +53,14 @@ def train_all(folder: Path) -> None:
         fashion_model(folder, plugin)
         out = folder / f"cifar10-{plugin}.pt"
         calwrap.train(
-            data="cifar10", plugin=plugin, arch=RESNET, pretrained=True, epochs=2, lr=0.002, resume=True, out=out
+            data="cifar10",
+            plugin=SPECS.get(plugin, plugin),
+            arch=RESNET,
+            pretrained=True,
+            epochs=2,
+            lr=0.002,
+            resume=True,
+            out=out,
         )
     for domain, without in [(each, ()) for each in DOMAINS] + [("amazon", LEFT_OUT), ("caltech", LEFT_OUT)]:
         office_model(folder, domain, without)

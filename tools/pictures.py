@@ -64,7 +64,7 @@ def reports(folder: Path) -> None:
     parts = {
         "verdict": ("report.html", "Calibration report", "Answers and abstentions"),
         "reliability": ("report.html", "Reliability", "Risk against coverage"),
-        "monitor": ("monitor.html", "Monitoring report", "Class mix"),
+        "monitor": ("monitor.html", "Over time", "Columns that moved"),
     }
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
