@@ -91,7 +91,7 @@ def resnet50(folder: Path) -> Subject:
     for path, pixels in zip(paths, test[0], strict=True):  # enlarged, so that decoding takes as long as a photo's
         Image.fromarray(pixels).resize((PHOTO_SIDE, PHOTO_SIDE), Image.Resampling.BICUBIC).save(path, quality=90)
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    prepare, network = transforms.Compose(steps), network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    prepare, network = transforms.Compose(steps), network.to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def peer(photos: Sequence[Path], size: int) -> None:
@@ -121,7 +121,7 @@ def speed(name: str, subject: Subject, cascade: Path) -> None:
     hard = [some[at] for at in np.flatnonzero(both.predict(some)["stage"])][: subject.timed]
     plain.predict(inputs[:4]), subject.peer(inputs[:4], 1)
     size = min(subject.batch_sizes, key=lambda each: seconds(lambda: subject.peer(inputs[: len(inputs) // 3], each)))
-    works = [
+    works: list[Callable[[], object]] = [
         functools.partial(subject.peer, inputs, size),
         *(functools.partial(each.predict, inputs) for each in (plain, both)),
     ]
