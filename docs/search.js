@@ -11,7 +11,7 @@
 
   function score(section, terms) {
     const each = terms.map((term) => 6 * Math.min(1, countIn(section.title, term)) + 3 * Math.min(1, countIn(section.page, term))
-      + Math.log1p(countIn(section.text, term)) + 6 * (section.title.toLowerCase() === term));
+      + Math.log1p(countIn(section.text, term)) + 6 * (section.title.toLowerCase() === term) + 4 * section.text.startsWith(term));
     return each.every(Boolean) ? each.reduce((one, other) => one + other, 0) * (section.url.startsWith("api.") ? 0.8 : 1) : 0;
   }
 

@@ -28,7 +28,7 @@ def previews(evaluation: Evaluation, options: EvaluateOptions) -> list[Preview]:
     note("Trying other targets for the report")
     shared = {name: getattr(options, name) for name in SHARED if getattr(options, name) is not None}
     error = share(next(iter(evaluation.sets.values())).outcomes.wrong)
-    errors = [level for level in ERRORS if level < 2 * error or level == 0.05][:MOST_ERRORS]
+    errors = [level for level in ERRORS if level < 2 * error or level in (0.1, 0.05)][:MOST_ERRORS]
     with quietly():
         found = [*_tried(evaluation, options, shared, "coverage", COVERAGES)]
         return [*found, *_tried(evaluation, options, shared, "max_error", errors)]
