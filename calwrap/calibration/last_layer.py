@@ -69,6 +69,13 @@ class Lessons:
         found = minimize(objective, first, jac=True, method="L-BFGS-B", options={"maxiter": STEPS, "ftol": 1e-5}).x
         return Layer(float(found[0] * unit), found[1:].reshape(shape) if design.size else np.zeros(shape))
 
+    def path(self, ridges: tuple[float, ...]) -> list[Layer]:
+        """A layer for each ridge. Each fit starts from the one before."""
+        layers = [self.fit(ridges[0])]
+        for ridge in ridges[1:]:
+            layers.append(self.fit(ridge, layers[-1]))
+        return layers
+
 
 def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """In SciPy's BLAS, which its optimiser uses. NumPy has another, and their threads would fight for the cores."""
@@ -87,19 +94,15 @@ class CrossFitted:
 def cross_fit(lessons: Lessons, folds: np.ndarray) -> CrossFitted:
     logits = np.empty((len(RIDGES), *lessons.old.shape))
     for fold in np.unique(folds):
-        held, rest, layer = lessons[folds == fold], lessons[folds != fold], None
-        for at, ridge in enumerate(RIDGES):
-            layer = rest.fit(ridge, layer)
+        held = lessons[folds == fold]
+        for at, layer in enumerate(lessons[folds != fold].path(RIDGES)):
             logits[at, folds == fold] = layer.logits(held.old, held.features)
     losses = np.array([lessons.weights * _scaled_losses(lessons, each) for each in logits])
     held_out = np.empty(lessons.old.shape)
     for fold in np.unique(folds):
         held_out[folds == fold] = logits[losses[:, folds != fold].sum(1).argmin(), folds == fold]
-    best, layer = int(losses.sum(1).argmin()), None
-    for ridge in RIDGES[: best + 1]:
-        layer = lessons.fit(ridge, layer)
-    assert layer
-    return CrossFitted(layer, RIDGES[best], held_out)
+    best = int(losses.sum(1).argmin())
+    return CrossFitted(lessons.path(RIDGES[: best + 1])[-1], RIDGES[best], held_out)
 
 
 def gains(lessons: Lessons, new: np.ndarray, old: np.ndarray) -> bool:

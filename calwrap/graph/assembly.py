@@ -15,7 +15,7 @@ from onnx import helper
 from calwrap.graph import names
 from calwrap.graph.builder import tensor
 from calwrap.graph.cascade import defer, flatten
-from calwrap.graph.edits import all_graphs, keep_items, prune, rename, scrub, set_items
+from calwrap.graph.edits import keep_items, prune, rename, scrub, set_items, tensor_names
 from calwrap.graph.prefix import prefix
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import SEAMS_KEY
@@ -26,9 +26,7 @@ MAX_BYTES = 2**31 - 2**20
 
 def free_names(model: onnx.ModelProto, keep_inputs: bool) -> dict[str, str]:
     """Afterwards, no inner tensor has a name that calwrap uses. Returns the names that changed."""
-    taken: set[str] = set()
-    for graph in all_graphs(model.graph):
-        taken.update(*(node.output for node in graph.node), (each.name for each in (*graph.initializer, *graph.input)))
+    taken = tensor_names(model.graph)
     inputs = {value.name for value in model.graph.input}
     if keep_inputs and (clashing := inputs & set(names.OUTPUTS)):
         taken_name = clashing.pop()

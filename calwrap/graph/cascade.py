@@ -12,7 +12,7 @@ from onnx import helper
 
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, tensor
-from calwrap.graph.edits import all_graphs, keep_items, prune, reads, rename, set_items, subgraphs
+from calwrap.graph.edits import keep_items, prune, reads, rename, set_items, subgraphs, tensor_names
 
 TAKEN = names.DEFERRED + "rows/"  # before the name of a tensor, for its handed rows
 
@@ -21,7 +21,7 @@ def side_by_side(large: onnx.ModelProto, first: onnx.ModelProto) -> onnx.ModelPr
     """One backbone with the outputs of both. The first takes some of the large one's inputs."""
     model, own = copy.deepcopy(large), copy.deepcopy(first).graph
     shared = {value.name for value in own.input}
-    rename(own, {name: names.FIRST + _unscoped(name) for name in _tensors(own) - shared})
+    rename(own, {name: names.FIRST + _unscoped(name) for name in tensor_names(own) - shared})
     for number, node in enumerate(own.node):
         node.name = f"{names.FIRST}step_{number}"
     model.graph.node.extend(own.node)
@@ -44,13 +44,6 @@ def _scoped(name: str) -> str:
     return name.removeprefix("own/") if name.startswith("own/") else "calwrap/" + name
 
 
-def _tensors(graph: onnx.GraphProto) -> set[str]:
-    found: set[str] = set()
-    for each in all_graphs(graph):
-        found.update(*(node.output for node in each.node), (value.name for value in (*each.initializer, *each.input)))
-    return found - {""}
-
-
 def parted(backbone: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto | None]:
     """The inverse of `side_by_side`. The backbone itself becomes the large one."""
     of_first = [value.name.startswith(names.FIRST) for value in backbone.graph.output]
@@ -64,7 +57,7 @@ def parted(backbone: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto 
         [value for value, wanted in zip(graph.output, of_first, strict=True) if wanted],
         [weight for weight in graph.initializer if weight.name.startswith(names.FIRST)],
     )
-    rename(own, {name: _scoped(name) for name in _tensors(own) if name.startswith(names.FIRST)})
+    rename(own, {name: _scoped(name) for name in tensor_names(own) if name.startswith(names.FIRST)})
     for number, node in enumerate(own.node):
         node.name = f"step_{number}"
     first = helper.make_model(

@@ -18,6 +18,14 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from all_graphs(body)
 
 
+def tensor_names(graph: onnx.GraphProto) -> set[str]:
+    """Every input, weight and output of a node."""
+    found: set[str] = set()
+    for each in all_graphs(graph):
+        found.update(*(node.output for node in each.node), (value.name for value in (*each.initializer, *each.input)))
+    return found - {""}
+
+
 def reads(node: onnx.NodeProto) -> set[str]:
     """The tensors that a node needs, including those that its bodies take from outside."""
     names = set(node.input)

@@ -84,13 +84,14 @@ def window_of(
     answers = own.answers
     found = assess(answers, expected, manifest, own.cases)
     accuracy, interval, method, checks = found.accuracy, found.interval, found.method, []
+    error = None
     # Each window's labels may be a fair sample of it, and together still be none of the whole run.
     if (labelled := int(own.labelled.sum())) and not own.sample_fault():
         measured, valid = own.measured_accuracy()
         if labelled >= LEAST_LABELS or found.moved or not valid[0] <= accuracy <= valid[1]:
             accuracy, interval, method = measured, valid, "labels"
         checks = judge_promises(own.labelled_answers(), manifest, looks)
-    error = own.error_among_answers() if labelled and not own.sample_fault() else None
+        error = own.error_among_answers()
     blamed = np.bincount(answers.column[answers.column >= 0], minlength=len(columns))
     return Window(
         start=span.rows.start,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from calwrap.calibration.last_layer import FLOOR, Layer, Lessons
+from calwrap.calibration.last_layer import FLOOR, Lessons
 from calwrap.data.rows import Rows
 from calwrap.data.sources import blocks
 from calwrap.fitting.backbone.learning import standardised
@@ -57,7 +57,7 @@ def distilled(first: FirstModel, large: Backbone, teaching: Teaching) -> tuple[F
     # Rows apart need no logits of their own, so one fold of them is enough to choose the ridge.
     held_out, judged = _held_out(lessons, cases % FOLDS, 1 if teaching.apart else FOLDS)
     best = int((targets[judged] * log_softmax(held_out[:, judged], 2)).sum((1, 2)).argmax())
-    layer = layer_graph(_path(lessons, RIDGES[: best + 1])[-1], standardising)
+    layer = layer_graph(lessons.path(RIDGES[: best + 1])[-1], standardising)
     logits = scores.through(layer).logits
     if not teaching.apart:
         logits[positions] = held_out[best]
@@ -70,14 +70,6 @@ def _held_out(lessons: Lessons, folds: np.ndarray, count: int) -> tuple[np.ndarr
     logits = np.zeros((len(RIDGES), *lessons.old.shape), np.float32)
     for fold in range(count):
         held = lessons[folds == fold]
-        for at, layer in enumerate(_path(lessons[folds != fold], RIDGES)):
+        for at, layer in enumerate(lessons[folds != fold].path(RIDGES)):
             logits[at, folds == fold] = layer.logits(held.old, held.features)
     return logits, folds < count
-
-
-def _path(lessons: Lessons, ridges: tuple[float, ...]) -> list[Layer]:
-    """Each fit starts from the one before."""
-    layers = [lessons.fit(ridges[0])]
-    for ridge in ridges[1:]:
-        layers.append(lessons.fit(ridge, layers[-1]))
-    return layers
