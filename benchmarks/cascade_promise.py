@@ -2,13 +2,11 @@
 
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import calwrap
 from benchmarks.quick import pick, start_run_in_folder
-from calwrap.fitting.cascade import routing
 from samples.two_models import large_and_small, rows
 
 MAX_ERROR = 0.1
@@ -35,5 +33,4 @@ def main(folder: Path, sets: int) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     work_folder, arguments = start_run_in_folder()
-    with mock.patch.object(routing, "measure_cascade_speed_up", return_value=2.0):  # timing would take most of each run
-        main(work_folder, int(arguments[0]) if arguments else pick(1000, quick=2))
+    main(work_folder, int(arguments[0]) if arguments else pick(1000, quick=2))

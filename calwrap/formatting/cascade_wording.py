@@ -9,14 +9,21 @@ def describe_cascade(cascade: Cascade) -> str:
     text = (
         f"On {cascade['rows']:,} rows that did not choose its cut, the first model keeps "
         f"{format_percent(cascade['kept'])}, "
-        f"which {_describe_loss(cascade['accuracy_lost'])} of accuracy. The whole is {cascade['speed_up']:.2f} times "
-        f"as fast as the large model alone, on {cascade['processor']}."
+        f"which {_describe_loss(cascade['accuracy_lost'])} of accuracy. {_describe_gain(cascade)}"
     )
     if missed := cascade["only_large_refuses"]:
         text += (
             f" {format_percent(missed)} of the rows are kept, though the large model's gate would have refused them."
         )
     return text
+
+
+def _describe_gain(cascade: Cascade) -> str:
+    """Return a sentence on what a cascade saves, in operations or in time, whichever its file records."""
+    speed_up = cascade["speed_up"]
+    if cascade.get("counted"):
+        return f"The whole takes {1 / max(speed_up, 0.01):.0%} of the operations of the large model alone."
+    return f"The whole is {speed_up:.2f} times as fast as the large model alone, on {cascade['processor']}."
 
 
 def _describe_loss(lost: float) -> str:

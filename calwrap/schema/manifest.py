@@ -212,7 +212,8 @@ class Cascade(TypedDict):
     kept: Share
     accuracy_lost: float
     only_large_refuses: Share
-    speed_up: float  # against the large model alone, with the preparing of the rows
+    speed_up: float  # against the large model alone
+    counted: NotRequired[bool]  # `speed_up` is a ratio of operations. Otherwise it is one of times, on `processor`
     processor: str
 
 

@@ -12,8 +12,6 @@ from scipy.special import log_softmax, softmax
 
 import calwrap
 from calwrap.calibration.cascade import NEVER, StagePredictions, choose_cut, fit_stage_temperature
-from calwrap.fitting.backbone import timing
-from calwrap.fitting.cascade import first_stage
 from calwrap.graph.assembly import hash_backbone
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.metrics import ece
@@ -23,24 +21,6 @@ from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.table_models import loans, reviews, write_reviews
 
 CLASSES = ["a", "b", "c"]
-
-
-def times(works, first):
-    """Of preparing, the first model, the large one and its handed rows. Or of a float model and its int8 one."""
-    done = [work() for work in works]
-    if len(works) != 4:
-        return [1] * len(works)
-    handed, every = (sum(len(out["calwrap/logits"]) for out in done[at]) for at in (3, 2))
-    return [0, first, 1, handed / every]
-
-
-@pytest.fixture(autouse=True)
-def steady_clock(monkeypatch):
-    """These models are too small to time: a first one costs a twentieth of a large one."""
-    monkeypatch.setattr(timing, "_measure_best_times", lambda works: times(works, 0.05))
-    monkeypatch.setattr(
-        first_stage, "measure_seconds_per_row", lambda backbones, _: [1] + [0.05] * (len(backbones) - 1)
-    )
 
 
 @pytest.fixture
@@ -57,7 +37,7 @@ def test_each_row_gets_its_stages_logits_and_each_stage_is_calibrated(models):
     assert out["stage"].dtype == np.int32 and manifest["format"] == 4
     np.testing.assert_allclose(out["logits"], np.where(handed[:, None], large, 20 * x[:, 0]), atol=1e-4)
     assert 0.4 < record["kept"] == pytest.approx(1 - handed.mean(), abs=0.03)
-    assert record["speed_up"] == pytest.approx(1 / (1.05 - record["kept"]), rel=0.02)
+    assert record["speed_up"] == pytest.approx(1 / (2 - record["kept"]), rel=0.02)  # the models are of one size
     lost = (large.argmax(1) == labels).mean() - (out["label"] == labels).mean()
     assert lost < 0.005 and all(
         ece(out["confidence"][own], (out["label"] == labels)[own]) < 0.025 for own in (handed, ~handed)
@@ -170,11 +150,13 @@ def test_a_table_model_keeps_its_column_gate(loan_files):
     assert 0 < both["stage"].mean() < 0.5
 
 
-def test_where_it_would_not_pay_the_file_is_plain(cli, models, review_model, monkeypatch):
-    monkeypatch.setattr(timing, "_measure_best_times", lambda works: times(works, 0.9))
-    for model, data in (review_model, write_reviews("val.csv", 600, 0)), (models[0], rows(500, 0)):
+def test_where_it_would_not_pay_the_file_is_plain(models, review_model):
+    too_few_to_keep_any = write_reviews("val.csv", 150, 0)
+    for model, data in (review_model, too_few_to_keep_any), (models[0], rows(500, 0)):
         with pytest.warns(calwrap.CalwrapWarning, match="made no cascade"):
-            assert calwrap.wrap(model, data=data, first="auto", out="c.onnx")["model"]["cascade"] is None
+            assert (
+                calwrap.wrap(model, data=data, first="auto", max_loss=0.001, out="c.onnx")["model"]["cascade"] is None
+            )
         assert "stage" not in [each.name for each in onnx.load("c.onnx").graph.output]
 
 

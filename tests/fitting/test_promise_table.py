@@ -9,7 +9,6 @@ import pytest
 
 import calwrap
 from calwrap.calibration.rates import Rate
-from calwrap.fitting.backbone import timing
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.stages.partition import Partition
 from calwrap.graph.builder import Builder, declare_tensor
@@ -113,7 +112,6 @@ def fit(monkeypatch):
 
     monkeypatch.setattr(Rate, "is_at_most", record_test)
     monkeypatch.setattr(Partition, "divide", record_partition)
-    monkeypatch.setattr(timing, "_measure_best_times", lambda works: [0.1, 0.1, 1, 0.1][: len(works)])
     onnx.save(network(np.eye(6, 3) * 6, [0, 0, 0]), "small.onnx")
 
     def wrap(kind, inputs, labels, options):

@@ -8,7 +8,6 @@ import pytest
 import calwrap
 from calwrap.data.rows import Rows
 from calwrap.data.sources import ArraySource
-from calwrap.fitting.cascade import routing
 from calwrap.training.checkpoint import Checkpoint
 from calwrap.training.fold_layers import FOLDS, deal_folds
 from tests.training.test_texts import ENCODER, tickets
@@ -56,8 +55,7 @@ def test_every_validation_row_certifies_unless_other_rows_are_given():
     assert "out_of_fold_rows" not in made["calibration"]
 
 
-def test_a_cascade_of_long_texts_is_fitted_on_the_training_rows(monkeypatch):
-    monkeypatch.setattr(routing, "measure_cascade_speed_up", lambda *timed: 2.0)
+def test_a_cascade_of_long_texts_is_fitted_on_the_training_rows():
     table = tickets(300, 0)
     table["Body"] = table["Body"] + ". " + table["Body"] + "."
     train(table, epochs=3)

@@ -27,6 +27,7 @@ class ScoredFirstModel:
     model: FirstModel
     backbone: Backbone
     scores: BackboneOutputs
+    cost: float  # its operations for a row, as a share of the large model's
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ from functools import partial
 import numpy as np
 
 from calwrap.data.rows import Rows
-from calwrap.inputs.feeder import Feeds
-from calwrap.inputs.tokenizer import LENGTHS
 from calwrap.scoring.backbone import Backbone
 from calwrap.system import ranks
 
@@ -27,49 +25,6 @@ def measure_seconds_per_row(backbones: Sequence[Backbone], rows: Rows) -> list[f
     samples = [_draw_sample(backbone, rows) for backbone in backbones]
     tasks = [partial(backbone.run, backbone.feeds(sample)) for backbone, sample in zip(backbones, samples, strict=True)]
     return [seconds / len(sample) for seconds, sample in zip(_measure_best_times(tasks), samples, strict=True)]
-
-
-def measure_cascade_speed_up(first: Backbone, large: Backbone, rows: Rows, handed: np.ndarray) -> float:
-    """Return how many times as fast a cascade is as its large model alone. `handed` marks the rows that it hands over.
-
-    The preparing of the rows counts, and the large model is timed on the few rows of each batch that it really gets.
-    Only a sample is timed. What the handed rows cost in it is scaled to their share of all the rows, or of all tokens.
-    """
-    lengths = large.feeds(rows).get(LENGTHS) if large.feeder.tokenizer else None
-    if lengths is None:
-        lengths = np.ones(len(rows))
-    # Evenly spaced among the rows sorted by `handed`, so that the sample has the same share of handed rows.
-    spaced = np.linspace(0, len(rows) - 1, len(_draw_sample(large, rows))).astype(int)
-    positions = np.sort(np.argsort(handed, kind="stable")[spaced])
-    sample = rows.take(positions)
-    sample_handed = handed[positions]
-
-    whole_batches = []
-    handed_batches: list[Feeds] = []
-    for batch in large.feeder.split_batches(large.feeds(sample), large.feeder.rows_in_a_run, True):
-        whole_batches.append(batch.feeds)
-        is_handed = sample_handed[batch.rows]
-        if is_handed.any():
-            handed_batches.append({name: values[is_handed] for name, values in batch.feeds.items()})
-    tasks: list[Callable[[], object]] = [
-        partial(large.feeds, sample),
-        partial(_run_batches, first, whole_batches),
-        partial(_run_batches, large, whole_batches),
-        partial(_run_batches, large, handed_batches),
-    ]
-    preparing_time, first_time, large_time, handed_time = _measure_best_times(tasks)
-
-    time_if_all_handed = large_time
-    if handed_batches:
-        time_if_all_handed = handed_time / np.average(sample_handed, weights=lengths[positions])
-    cascade_time = preparing_time + first_time + np.average(handed, weights=lengths) * time_if_all_handed
-    return float((preparing_time + large_time) / cascade_time)
-
-
-def _run_batches(backbone: Backbone, batches: Sequence[Feeds]) -> list[Feeds]:
-    """Run each batch as it is, without cutting it again, and return the outputs."""
-    run = backbone.run if backbone.input_spec.row_by_row else backbone.run_together
-    return [run(dict(feeds)) for feeds in batches]
 
 
 def _draw_sample(backbone: Backbone, rows: Rows) -> Rows:

@@ -13,6 +13,7 @@ from calwrap.fitting.backbone.scored_model import ScoredFirstModel, ScoredModel
 from calwrap.fitting.backbone.standardising import standardise
 from calwrap.fitting.backbone.stored_scores import read_rows
 from calwrap.fitting.backbone.uncalibrated import FirstModel
+from calwrap.fitting.cascade.costs import CostCounter
 from calwrap.fitting.stages.partition import FOLDS
 from calwrap.graph import names
 from calwrap.graph.first_models import attach_learned_layer
@@ -44,7 +45,7 @@ class _ScorePair:
     positions: np.ndarray
 
 
-def distil(first: FirstModel, teacher: Teacher) -> ScoredFirstModel:
+def distil(first: FirstModel, teacher: Teacher, costs: CostCounter) -> ScoredFirstModel:
     """Fit the first model's last layer to the large model's probabilities, and score the calibration rows with it.
 
     A calibration row that taught the layer gets out-of-fold logits.
@@ -80,7 +81,8 @@ def distil(first: FirstModel, teacher: Teacher) -> ScoredFirstModel:
     # Unlabelled rows may be labelled later, and then calibrate this model. Training rows never will.
     taught_apart = bool(teacher.other_rows) and not large.data.unlabelled
     distilled = replace(first, backbone=attach_learned_layer(first.backbone, layer), taught_apart=taught_apart)
-    return ScoredFirstModel(distilled, large.backbone.build_sibling(distilled.backbone), scores)
+    backbone = large.backbone.build_sibling(distilled.backbone)
+    return ScoredFirstModel(distilled, backbone, scores, costs.compare_with_large(backbone))
 
 
 def _pair_scores(student: Backbone, student_scores: BackboneOutputs, teacher: Teacher) -> list[_ScorePair]:

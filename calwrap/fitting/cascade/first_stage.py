@@ -14,10 +14,10 @@ from calwrap.fitting.backbone.calibration_rows import CalibrationData
 from calwrap.fitting.backbone.extra_outputs import expose_features
 from calwrap.fitting.backbone.scored_model import ScoredFirstModel, ScoredModel
 from calwrap.fitting.backbone.stored_scores import read_rows
-from calwrap.fitting.backbone.timing import measure_seconds_per_row
 from calwrap.fitting.backbone.to_int8 import convert_to_int8
 from calwrap.fitting.backbone.uncalibrated import FirstModel
 from calwrap.fitting.cascade.candidates import propose_first_models
+from calwrap.fitting.cascade.costs import CostCounter
 from calwrap.fitting.cascade.distilling import Teacher, distil
 from calwrap.fitting.options.declared import AUTO, CalibrationOptions
 from calwrap.fitting.stages.evidence import Evidence
@@ -83,11 +83,12 @@ def _score_brought_model(
         graph = expose_features(graph, large.backbone.feeder, rows)
     backbone = large.backbone.build_sibling(graph)
     scores = backbone.compute_scores(rows, options.shift, options.seed, "Scoring with the first model")
-    return ScoredFirstModel(replace(first, backbone=graph), backbone, scores)
+    cost = CostCounter(large.backbone, rows.take(np.sort(fit_only))).compare_with_large(backbone)
+    return ScoredFirstModel(replace(first, backbone=graph), backbone, scores, cost)
 
 
 def _make_first_model(large: ScoredModel, partition: Partition, options: CalibrationOptions) -> ScoredFirstModel | None:
-    """Distil each first model that suits the large one, and return the one that gives the fastest cascade."""
+    """Distil each first model that suits the large one, and return the one that gives the cheapest cascade."""
     if options.shift != CLEAN:
         raise CalwrapError(f"{Flag('first', AUTO)} learns from clean rows. Leave out {Flag('shift')}.")
     rows = large.data.rows
@@ -96,7 +97,8 @@ def _make_first_model(large: ScoredModel, partition: Partition, options: Calibra
     routing_rows = find_routing_rows(partition, classes)
     large_log_probabilities, temperature = _scale_by_temperature(large.scores, rows.labels, routing_rows)
     teacher = Teacher(large, temperature, _find_other_rows(large.data, len(fit_only)), fit_only)
-    contenders = [distil(first, teacher) for first in propose_first_models(large.backbone, rows, classes)]
+    costs = CostCounter(large.backbone, rows.take(routing_rows))
+    contenders = [distil(first, teacher, costs) for first in propose_first_models(large.backbone, rows, classes)]
     if not contenders:
         warn_of_no_cascade(
             f"it needs a network of images, or of text with a tokenizer. Name a small model with {Flag('first')}"
@@ -104,7 +106,7 @@ def _make_first_model(large: ScoredModel, partition: Partition, options: Calibra
         return None
     if len(contenders) == 1:
         return contenders[0]
-    return _choose_fastest(contenders, large, large_log_probabilities, routing_rows, options.max_loss)
+    return _choose_cheapest(contenders, large, large_log_probabilities, routing_rows, options.max_loss)
 
 
 def _find_other_rows(data: CalibrationData, least: int) -> list[Rows]:
@@ -117,28 +119,26 @@ def _find_other_rows(data: CalibrationData, least: int) -> list[Rows]:
     return parts if sum(map(len, parts)) >= least else []
 
 
-def _choose_fastest(
+def _choose_cheapest(
     contenders: Sequence[ScoredFirstModel],
     large: ScoredModel,
     large_log_probabilities: np.ndarray,
     positions: np.ndarray,
     max_loss: float,
 ) -> ScoredFirstModel:
-    """Return the first model whose own time, plus the large model's on the rows that it hands over, is least."""
+    """Return the first model whose own operations, plus the large model's on the rows handed over, are fewest."""
     rows = large.data.rows
-    backbones = [large.backbone, *(contender.backbone for contender in contenders)]
-    large_time, *first_times = measure_seconds_per_row(backbones, rows.take(positions))
     all_familiar = np.ones(len(positions), bool)
     weights = np.ones(len(positions))
-    cascade_times = []
-    for contender, first_time in zip(contenders, first_times, strict=True):
+    cascade_costs = []
+    for contender in contenders:
         log_probabilities, _ = _scale_by_temperature(contender.scores, rows.labels, positions)
         predictions = StagePredictions(
             log_probabilities, large_log_probabilities, all_familiar, rows.labels[positions], weights
         )
         handed_share = 1 - predictions.mask_kept_rows(choose_cut(predictions, max_loss)).mean()
-        cascade_times.append(first_time + large_time * handed_share)
-    return contenders[int(np.argmin(cascade_times))]
+        cascade_costs.append(contender.cost + handed_share)
+    return contenders[int(np.argmin(cascade_costs))]
 
 
 def _scale_by_temperature(

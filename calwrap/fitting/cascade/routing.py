@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 from calwrap.calibration.cascade import LEAST_LOG, StagePredictions, choose_cut, fit_stage_temperature
 from calwrap.calibration.threshold import choose_coverage_threshold, choose_error_threshold
 from calwrap.fitting.backbone.scored_model import ScoredFirstModel, ScoredModel
-from calwrap.fitting.backbone.timing import measure_cascade_speed_up
+from calwrap.fitting.cascade.costs import estimate_speed_up, measure_lengths
 from calwrap.fitting.cascade.first_heads import FirstHeads
 from calwrap.fitting.cascade.first_stage import find_routing_rows, warn_of_no_cascade
 from calwrap.fitting.options.declared import AUTO, CalibrationOptions
@@ -30,8 +30,8 @@ from calwrap.scoring.outcomes import Outcomes, compute_answers
 from calwrap.system.notices import warn
 from calwrap.system.processor import describe_processor
 
-TIMED_ROWS = 5000  # at most this many rows show what share is handed over, when the cascade is timed
-LEAST_SPEED_UP = 1.2  # that is worth a second model
+COUNTED_ROWS = 5000  # at most this many rows show what share of the work is handed over
+LEAST_SPEED_UP = 1.2  # in operations, that is worth a second model
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def fit_cascade(
 ) -> FittedCascade | None:
     """Join both models' heads by a rule for handing over.
 
-    Return None if there is no first model, or if the one that `--first auto` made saves too little time.
+    Return None if there is no first model, or if the one that `--first auto` made saves too few operations.
     """
     first = large.first
     if first is None or first_heads is None:
@@ -63,12 +63,12 @@ def fit_cascade(
 
     outcomes = evidence.judge_held_out(heads)
     assert outcomes.handed is not None
-    timed = np.sort(evidence.partition.fit[:TIMED_ROWS])
-    timed_rows = large.data.rows.take(timed)
-    speed_up = measure_cascade_speed_up(first.backbone, large.backbone, timed_rows, outcomes.handed[timed])
+    counted = np.sort(evidence.partition.fit[:COUNTED_ROWS])
+    lengths = measure_lengths(large.backbone, large.data.rows.take(counted))
+    speed_up = estimate_speed_up(first.cost, outcomes.handed[counted], lengths)
     record = _describe_cascade(first, cascade_stages, rules[-1], outcomes, speed_up, options.max_loss)
     if speed_up < LEAST_SPEED_UP:
-        finding = f"keeps {record['kept']:.0%} of the rows, which makes the whole {speed_up:.2f} times as fast"
+        finding = f"keeps {record['kept']:.0%} of the rows, so the whole takes {1 / speed_up:.0%} of the operations"
         if options.first == AUTO:
             warn_of_no_cascade(f"{first.model.description} {finding}")
             return None
@@ -197,5 +197,6 @@ def _describe_cascade(
         accuracy_lost=float(np.average(accuracy_lost[judged], weights=weights)),
         only_large_refuses=share((outcomes.large_refuses & is_kept)[judged]),
         speed_up=round(speed_up, 2),
+        counted=True,
         processor=describe_processor(),
     )
