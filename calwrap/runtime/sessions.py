@@ -23,7 +23,7 @@ from calwrap.system.processor import count_usable_cores
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
-PIXEL_STEPS = {"Transpose", "Resize", "Slice"}  # the operators of preprocessing that work on whole images
+PIXEL_STEPS = {"Transpose", "MatMul", "Resize", "Slice"}  # the operators of preprocessing that work on whole images
 # Where one of these is left to the CPU, so is most of the model's work.
 INTEGER_LAYERS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul", "QGemm"}
 INTEGER_LAYERS |= {"ConvInteger", "QLinearConv"}

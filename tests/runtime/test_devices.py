@@ -43,7 +43,7 @@ def test_a_session_that_quietly_fell_back_to_the_cpu_is_caught(cli, exported, mo
 
 @pytest.fixture
 def faulty_gpu(monkeypatch):
-    """A provider that computes on the CPU, and spoils every Resize of the types in the set that this returns."""
+    """A provider that computes on the CPU, and spoils all resizing in the types of the set that this returns."""
     real, faults = onnxruntime.InferenceSession, {onnx.TensorProto.UINT8}
 
     def session(model, options, providers, enable_fallback):
@@ -54,6 +54,8 @@ def faulty_gpu(monkeypatch):
         for node in graph.graph.node:
             if node.op_type == "Resize" and types[node.input[0]] in faults:
                 node.attribute.append(onnx.helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
+            if node.op_type == "Abs" and node.name.startswith("calwrap/prefix/") and onnx.TensorProto.FLOAT in faults:
+                node.op_type = "Neg"
         made = real(graph.SerializeToString(), options, [sessions.CPU])
         made.get_providers = lambda: [sessions.CUDA]
         return made
@@ -166,7 +168,7 @@ def test_steps_left_to_the_cpu_are_found(exported):
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     found = sessions.find_nodes_on_cpu(onnxruntime.InferenceSession(exported, options, [sessions.CPU]))
-    assert {"Resize", "Softmax"} <= set(found) and not {"Shape", "Conv"} & set(found)
+    assert {"MatMul", "Softmax"} <= set(found) and not {"Shape", "Conv"} & set(found)
 
 
 @pytest.fixture
