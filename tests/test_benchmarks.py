@@ -39,6 +39,7 @@ FIGURES = {
     "promises": r"\| Four labels: .* \| 600 \| 100\.0%",
     "random_pipelines": r"Of [1-9][\d,]* made-up rows",
     "renewal": r"Replaced in \d+",
+    "reports": rf"Fashion-MNIST.* {RATIO}",
     "serving": r"[1-9][\d,]* answers, all 200",
     "sheets": r"topped up +\d+ +\d+ +\d+",
     "shift": r"(?s)Seconds of a first export.*= \d",
