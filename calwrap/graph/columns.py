@@ -25,11 +25,12 @@ def add_columns(model: onnx.ModelProto, categories: Sequence[Sequence[str]], mis
     `missing` is the text that stands for a missing value in each column.
     """
     add = Builder(names.COLUMNS + "/")
+    has_label_encoder = any(opset.domain == ML and opset.version >= 2 for opset in model.opset_import)
     parts = []
     width = 0
     for port in read_input_ports(model.graph):
         assert port.width
-        values = add("Reshape", port.name, [-1, port.width])
+        values = port.name if len(port.shape) == 2 else add("Reshape", port.name, [-1, port.width])
         port_columns = range(width, width + port.width)
         width += port.width
         is_text = port.dtype.kind == "O"
@@ -39,7 +40,7 @@ def add_columns(model: onnx.ModelProto, categories: Sequence[Sequence[str]], mis
         for k in port_columns:
             column = add("Gather", values, [k - port_columns.start], axis=1) if port.width > 1 else values
             if is_text:
-                parts.append(_encode_text_column(add, column, categories[k], missing[k]))
+                parts.append(_encode_text_column(add, column, categories[k], missing[k], has_label_encoder))
             else:
                 parts.append(_encode_number_column(add, column, categories[k], port.dtype))
     add("Concat", *parts, axis=1, out=names.COLUMNS)
@@ -50,17 +51,19 @@ def add_columns(model: onnx.ModelProto, categories: Sequence[Sequence[str]], mis
     model.graph.output.append(declare_tensor(names.COLUMNS, np.float32, ["N", width]))
 
 
-def _encode_text_column(add: Builder, column: str, known: Sequence[str], missing: str) -> str:
+def _encode_text_column(add: Builder, column: str, known: Sequence[str], missing: str, has_label_encoder: bool) -> str:
     """Add the nodes that turn a column of text into 0 if known, NaN if missing, and else infinity.
 
-    They use CategoryMapper, the one lookup of text that every version of the ML domain has.
+    The first version of the ML domain can look up only integers, so there it takes two nodes.
     """
-    others = [category for category in known if category != missing]
-    codes = [1] + [0] * len(others)
-    status = add(
-        "CategoryMapper", column, domain=ML, cats_strings=[missing, *others], cats_int64s=codes, default_int64=2
-    )
-    return add("Gather", [0.0, math.nan, math.inf if known else 0.0], status)
+    keys = [missing, *(category for category in known if category != missing)]
+    unknown = math.inf if known else 0.0
+    if has_label_encoder:
+        values = [math.nan] + [0.0] * (len(keys) - 1)
+        return add("LabelEncoder", column, domain=ML, keys_strings=keys, values_floats=values, default_float=unknown)
+    codes = [1] + [0] * (len(keys) - 1)
+    status = add("CategoryMapper", column, domain=ML, cats_strings=keys, cats_int64s=codes, default_int64=2)
+    return add("Gather", [0.0, math.nan, unknown], status)
 
 
 def _encode_number_column(add: Builder, column: str, known: Sequence[str], dtype: np.dtype) -> str:

@@ -196,10 +196,7 @@ def _abstain_on_unknown(add: Conversion, column: Part, codes: Part) -> None:
 
     XGBoost raises an error for such a category, where LightGBM takes it for a missing one.
     """
-    if column.dtype == TEXT:
-        missing = add.cast(add.look_up_strings(column.tensor, {"": 1}, 0), np.dtype(bool))
-    else:
-        missing = add("IsNaN", column.tensor)
+    missing = add.flag_strings(column.tensor, [""]) if column.dtype == TEXT else add("IsNaN", column.tensor)
     add.abstain_where(add("And", add("IsNaN", codes.tensor), add("Not", missing)))
 
 

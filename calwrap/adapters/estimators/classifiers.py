@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from calwrap.adapters.estimators.parameters import check_parameters, knows
 from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, Conversion, Part, Unconvertible
 from calwrap.adapters.estimators.raising import abstain_where_it_raises
 from calwrap.adapters.estimators.transformers import blame_step, convert_transformer
-from calwrap.adapters.estimators.trees import TREE_GROWING, read_sklearn_tree, sum_trees
+from calwrap.adapters.estimators.trees import TREE_GROWING, Tree, read_sklearn_tree, sum_trees
 
 # The parameters that linear models share, which act only in fitting.
 LINEAR_FITTING = (
@@ -148,8 +148,23 @@ def _convert_forest(add: Conversion, model: Any, parts: list[Part], sample: Any)
     """Convert a decision tree, or a forest, whose probabilities are the mean of its leaves' class shares."""
     fitted = [each.tree_ for each in getattr(model, "estimators_", [model])]
     trees = [read_sklearn_tree(each, each.value[:, 0] / each.value[:, 0].sum(1, keepdims=True)) for each in fitted]
-    votes = sum_trees(add, trees, add.join_parts(parts, SINGLE), len(model.classes_))
+    inputs = add.join_parts(parts, SINGLE)
+    if len(model.classes_) == 2:
+        votes = _sum_binary_votes(add, trees, inputs)
+    else:
+        votes = sum_trees(add, trees, inputs, len(model.classes_))
     return ScoreTensors(add("Div", votes, float(len(trees))), None)
+
+
+def _sum_binary_votes(add: Conversion, trees: list[Tree], inputs: Part) -> str:
+    """Return the trees' votes for two classes. Summing one class is twice as quick, and the other gets the rest.
+
+    It is the rarer class that is summed, since its shares are the tiny ones, which a difference would round.
+    """
+    rarer = int(np.mean([tree.values[0] for tree in trees], axis=0).argmin())
+    votes = sum_trees(add, [replace(tree, values=tree.values[:, [rarer]]) for tree in trees], inputs, 1)
+    rest = add("Sub", [[float(len(trees))]], votes)
+    return add("Concat", *((rest, votes) if rarer else (votes, rest)), axis=1)
 
 
 def _average(add: Conversion, tensors: list[str], weights: Any = None) -> ScoreTensors:

@@ -18,7 +18,6 @@ from calwrap.adapters.estimators.whole_graph import SAMPLE_ROWS, EstimatorGraph,
 from calwrap.data.tables.blocks import Block, Faults
 from calwrap.data.tables.frames import convert_to_column
 from calwrap.graph import endings
-from calwrap.graph.edits import prune
 from calwrap.inputs.feeder import Feeder, Feeds
 from calwrap.inputs.reader import Reader
 from calwrap.runtime.batches import run_in_batches
@@ -207,7 +206,6 @@ class Comparison:
         """Return a session that puts out these parts."""
         wanted = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(part.tensor for part in parts)]
         probe = add_opsets(add.model(self.graph.model.graph.input, wanted, abstaining=False))
-        prune(probe.graph)
         return Session(probe.SerializeToString())
 
 

@@ -28,10 +28,10 @@ def convert_imputer(add: Conversion, step: Any, parts: list[Part], sample: Any) 
     """
     filled = []
     flags = []
+    missing_texts = ["", as_key(step.missing_values)]
     for part, fill in zip(add.split_columns(parts), step.statistics_, strict=True):
         if part.dtype == TEXT:
-            missing_flag = add.look_up_strings(part.tensor, dict.fromkeys(["", as_key(step.missing_values)], 1), 0)
-            missing = add.cast(missing_flag, np.dtype(bool))
+            missing = add.flag_strings(part.tensor, missing_texts)
         elif isinstance(fill, str):
             raise NeedsText(part)
         elif is_missing(step.missing_values):
@@ -42,9 +42,13 @@ def convert_imputer(add: Conversion, step: Any, parts: list[Part], sample: Any) 
             _abstain_on_infinite(add, part)
             add.abstain_where(add("IsNaN", part.tensor))
         flags.append(missing)
-        if not is_missing(fill):
-            constant = add.exact([as_key(fill) if part.dtype == TEXT else fill], part.dtype)
-            filled.append(replace(part, tensor=add("Where", missing, constant, part.tensor)))
+        if is_missing(fill):
+            continue
+        if part.dtype == TEXT:
+            tensor = add.fill_strings(part.tensor, missing_texts, as_key(fill))
+        else:
+            tensor = add("Where", missing, add.exact([[fill]], part.dtype), part.tensor)
+        filled.append(replace(part, tensor=tensor))
     marked = step.indicator_.features_ if step.add_indicator else ()
     return filled + [Part(add.cast(flags[at], DOUBLE), DOUBLE) for at in marked]
 

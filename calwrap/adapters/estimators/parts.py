@@ -4,6 +4,7 @@ A part is one tensor that holds some neighbouring columns. `Conversion` builds t
 converter takes. "The file" is the calibrated ONNX model that the graph becomes part of.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -13,10 +14,12 @@ from typing import Any
 import numpy as np
 import onnx
 
+from calwrap.adapters.estimators.ensembles import OPERATOR, Ensemble, write_ensembles
 from calwrap.adapters.estimators.sparse_blocks import Entries, OneHot, TypedBuilder
 from calwrap.adapters.estimators.sparse_pass import keep_sparse
 from calwrap.data.tables.numbers import EXACT_FLOATS
 from calwrap.graph.builder import Builder
+from calwrap.graph.edits import prune
 
 ML = "ai.onnx.ml"  # the ONNX domain of trees and lookup tables
 SINGLE = np.dtype(np.float32)
@@ -32,6 +35,15 @@ class Part:
     dtype: np.dtype
     width: int = 1
     origin: int | None = None  # the input column whose own values these still are
+
+
+@dataclass(frozen=True)
+class _Filling:
+    """How an imputer made a column of text: from `source`, with `fill` in place of each of the `missing` values."""
+
+    source: str
+    missing: Sequence[str]
+    fill: str
 
 
 class Unconvertible(Exception):
@@ -60,6 +72,8 @@ class Conversion(TypedBuilder):
         self.sparse: dict[str, OneHot | Entries] = {}  # the tensors that encoders and vectorisers make
         self._widths: dict[str, int] = {}  # of the tensors that were joined into a matrix
         self._abstention_flags: list[str] = []
+        self._ensembles: dict[str, Ensemble] = {}  # by the tensor that holds their sum
+        self._fillings: dict[str, _Filling] = {}  # by the tensor that holds the filled text
 
     def abstain_where(self, flags: str) -> None:
         """Have the file abstain on the rows for which it has no right answer.
@@ -73,6 +87,12 @@ class Conversion(TypedBuilder):
         tensor = block.densify(self)
         self.sparse[tensor] = block
         return Part(tensor, dtype, block.width)
+
+    def sum_ensemble(self, ensemble: Ensemble, matrix: str) -> str:
+        """Return the sum of the trees' leaves. One empty node stands for them until the model is made."""
+        total = self(OPERATOR, matrix, domain=ML)
+        self._ensembles[total] = ensemble
+        return total
 
     def is_sparse(self, part: Part) -> bool:
         """Return whether the part is held without its zeros."""
@@ -88,8 +108,12 @@ class Conversion(TypedBuilder):
         model = super().model(inputs, outputs)
         if abstaining and self._abstention_flags:
             _set_flagged_rows_to_nan(model.graph, self._abstention_flags)
+        ensembles = copy.deepcopy(self._ensembles)
         if self.sparse:
-            keep_sparse(model.graph, self.sparse, self._widths)
+            keep_sparse(model.graph, self.sparse, self._widths, ensembles)
+        prune(model.graph)
+        if ensembles:
+            write_ensembles(model.graph, ensembles)
         return model
 
     def join_parts(self, parts: Sequence[Part], dtype: np.dtype | None = None) -> Part:
@@ -125,8 +149,24 @@ class Conversion(TypedBuilder):
             for at in range(part.width)
         ]
 
+    def flag_strings(self, strings: str, wanted: Sequence[str]) -> str:
+        """Return a bool tensor that says whether each string is one of those `wanted`."""
+        return self.cast(self.look_up_strings(strings, dict.fromkeys(wanted, 1), 0), np.dtype(bool))
+
+    def fill_strings(self, strings: str, missing: Sequence[str], fill: str) -> str:
+        """Return the strings, with `fill` in place of each that is one of the `missing` values."""
+        filled = self("Where", self.flag_strings(strings, missing), self.exact([fill], TEXT), strings)
+        self._fillings[filled] = _Filling(strings, missing, fill)
+        return filled
+
     def look_up_strings(self, strings: str, values: dict[str, int], default: int) -> str:
-        """Return a tensor with the number that `values` gives each string, or `default` for any other string."""
+        """Return a tensor with the number that `values` gives each string, or `default` for any other string.
+
+        Copying strings is slow, so where an imputer filled these in, the table does its work and reads its input.
+        """
+        if filling := self._fillings.get(strings):
+            for_missing = dict.fromkeys(filling.missing, values.get(filling.fill, default))
+            return self.look_up_strings(filling.source, values | for_missing, default)
         return self(
             "LabelEncoder",
             strings,
@@ -190,12 +230,13 @@ def _set_flagged_rows_to_nan(graph: onnx.GraphProto, flags: list[str]) -> None:
     """Make every output NaN in the rows where any of the `flags` tensors is true, so that the file abstains there."""
     add = Builder("estimator/refusal/")
     flagged = functools.reduce(functools.partial(add, "Or"), flags)
+    factors = add("Where", flagged, [[np.nan]], [[1.0]])  # a product is quicker than a Where for each row of scores
     for output in graph.output:
         unchecked = add.scope + output.name
         for node in graph.node:
             if output.name in node.output:
                 node.output[list(node.output).index(output.name)] = unchecked
-        add("Where", flagged, np.nan, unchecked, out=output.name)
+        add("Mul", unchecked, factors, out=output.name)
     graph.node.extend(add.nodes)
     graph.initializer.extend(add.initializers)
 

@@ -48,8 +48,8 @@ def abstain_where_it_raises(
         rejected.append(add("IsInf", add.cast(values, SINGLE) if raises(BEYOND_SINGLE) else values))
     if try_signs and raises(-1):
         rejected.append(add("LessOrEqual" if raises(0) else "Less", add.cast(values, SINGLE), 0.0))
-    for flags in rejected:
-        add.abstain_where(add("Greater", add("ReduceMax", add.cast(flags, SINGLE), [1]), 0.0))
+    for flags in rejected:  # ONNX Runtime would compare a column with a plain 0.0 one row at a time
+        add.abstain_where(add("Greater", add("ReduceMax", add.cast(flags, SINGLE), [1]), [[0.0]]))
 
 
 def _find_numeric_column(sample: Any) -> int | None:

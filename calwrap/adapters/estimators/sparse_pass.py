@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from calwrap.adapters.estimators.ensembles import Ensemble
 from calwrap.adapters.estimators.sparse_blocks import (
     CELLWISE,
     Block,
@@ -22,35 +23,46 @@ from calwrap.adapters.estimators.sparse_blocks import (
     select_columns,
 )
 from calwrap.adapters.estimators.sparse_trees import narrow_trees
-from calwrap.graph.edits import prune, set_items
+from calwrap.graph.edits import set_items
 
 SCOPE = "estimator/sparse/"
 TESTS = ("Greater", "IsInf", "IsNaN", "Less")  # the cellwise operators whose results are flags
 
 
-def keep_sparse(graph: onnx.GraphProto, sources: Mapping[str, Block], widths: Mapping[str, int]) -> None:
-    """Rewrite the graph, given the tensors that are sparse blocks and the widths of those joined to them."""
-    rewriter = _Rewriter(graph, sources, widths)
+def keep_sparse(
+    graph: onnx.GraphProto, sources: Mapping[str, Block], widths: Mapping[str, int], ensembles: Mapping[str, Ensemble]
+) -> None:
+    """Rewrite the graph, given the tensors that are sparse blocks and the widths of those joined to them.
+
+    `ensembles` holds the trees behind each tensor that sums some, and they are rewritten in place too.
+    """
+    rewriter = _Rewriter(graph, sources, widths, ensembles)
     for node in graph.node:
         rewriter.visit(node)
     graph.initializer.extend(rewriter.add.initializers)
     set_items(graph.node, rewriter.add.nodes)
-    prune(graph)
 
 
 class _Rewriter:
     """One pass over a graph's nodes, in order, which keeps the blocks that each tensor is known to consist of."""
 
-    def __init__(self, graph: onnx.GraphProto, sources: Mapping[str, Block], widths: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        graph: onnx.GraphProto,
+        sources: Mapping[str, Block],
+        widths: Mapping[str, int],
+        ensembles: Mapping[str, Ensemble],
+    ) -> None:
         self.add = TypedBuilder(SCOPE)
         self.blocks: dict[str, list[Block]] = {name: [block] for name, block in sources.items()}
         self.widths = widths
+        self.ensembles = ensembles
         self.constants = {each.name: each for each in graph.initializer}
         self.producers = {node.output[0]: node for node in graph.node}
 
     def visit(self, node: onnx.NodeProto) -> None:
         """Add the node, or those that replace it."""
-        if node.op_type == "TreeEnsembleRegressor":
+        if node.output[0] in self.ensembles:
             self._rewrite_trees(node)
         elif node.op_type == "Concat":
             self._follow_concat(node)
@@ -132,7 +144,8 @@ class _Rewriter:
         """Give a tree ensemble only the columns that it tests, if its input has sparse blocks."""
         without_zeros = self._find_input_before_masking(node.input[0])
         if blocks := self.blocks.get(without_zeros or node.input[0]):
-            narrow_trees(self.add, node, blocks, zero_is_missing=bool(without_zeros))
+            nodes = self.ensembles[node.output[0]].nodes
+            node.input[0] = narrow_trees(self.add, nodes, blocks, bool(without_zeros)) or node.input[0]
 
     def _find_input_before_masking(self, name: str) -> str | None:
         """Return x, if this tensor is Where(Equal(x, 0), NaN, x). That is how XGBoost reads a sparse matrix."""

@@ -1,4 +1,4 @@
-"""Write the trees of any library as one ONNX node, keeping their rules for missing values and for categories.
+"""Bring the trees of any library to one form, keeping their rules for missing values and for categories.
 
 `add` is the builder of the ONNX graph: calling it adds a node, and returns the name of that node's output.
 """
@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, numpy_helper
 
-from calwrap.adapters.estimators.parts import DOUBLE, ML, Conversion, Part
+from calwrap.adapters.estimators.ensembles import Ensemble, Nodes, Weights
+from calwrap.adapters.estimators.parts import Conversion, Part
 
 LEAF = -1  # in place of a child
+OPPOSITE_TESTS = {"BRANCH_LEQ": b"BRANCH_GT", "BRANCH_LT": b"BRANCH_GTE"}
 TREE_GROWING = (  # the parameters that scikit-learn's trees share, which act only in fitting
     "ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease min_samples_leaf "
     "min_samples_split min_weight_fraction_leaf"
@@ -36,34 +37,40 @@ class Tree:
 
 
 def sum_trees(add: Conversion, trees: Sequence[Tree], inputs: Part, targets: int, test: str = "BRANCH_LEQ") -> str:
-    """Add one node that sums the trees' leaves into float32 [N, targets]. A row that passes a `test` goes left."""
-    nodes = [_tabulate_nodes(tree, test) for tree in trees]
-    leaves = [np.nonzero(tree.values * (tree.left == LEAF)[:, None]) for tree in trees]
-    attributes = {f"nodes_{name}": np.concatenate([each[name] for each in nodes]) for name in nodes[0]}
-    attributes["nodes_treeids"] = np.repeat(np.arange(len(trees)), [len(each["nodeids"]) for each in nodes])
-    attributes["target_treeids"] = np.repeat(np.arange(len(trees)), [len(leaf_ids) for leaf_ids, _ in leaves])
-    attributes["target_nodeids"] = np.concatenate([leaf_ids for leaf_ids, _ in leaves])
-    attributes["target_ids"] = np.concatenate(
-        [k + tree.first_target for tree, (_, k) in zip(trees, leaves, strict=True)]
-    )
-    attributes["target_weights"] = np.concatenate(
-        [tree.values[leaf_ids] for tree, leaf_ids in zip(trees, leaves, strict=True)]
-    )
-    total = add("TreeEnsembleRegressor", inputs.tensor, domain=ML, n_targets=targets)
-    add.nodes[-1].attribute.extend(_make_attribute(name, values, inputs.dtype) for name, values in attributes.items())
-    return total
+    """Add the sum of the trees' leaves, as float32 [N, targets]. A row that passes a `test` goes left."""
+    nodes = Nodes(**_join_tables([_tabulate_nodes(tree, test) for tree in trees]))
+    weights = Weights(**_join_tables([_tabulate_weights(tree) for tree in trees]))
+    return add.sum_ensemble(Ensemble(nodes, weights, targets, inputs.dtype), inputs.tensor)
+
+
+def _join_tables(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Return the trees' tables one after another, with a column that says which tree each entry is from."""
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    lengths = [len(table["nodeids"]) for table in tables]
+    return columns | {"treeids": np.repeat(np.arange(len(tables)), lengths)}
+
+
+def _tabulate_weights(tree: Tree) -> dict[str, np.ndarray]:
+    """Return what a tree's leaves add, as the columns that ONNX takes. Zeros are left out where a leaf has others."""
+    is_kept = (tree.values != 0) | (tree.values.shape[1] == 1)
+    leaves, targets = np.nonzero(is_kept & (tree.left == LEAF)[:, None])
+    return {"nodeids": leaves, "ids": targets + tree.first_target, "weights": tree.values[leaves, targets]}
 
 
 def _tabulate_nodes(tree: Tree, test: str) -> dict[str, np.ndarray]:
-    """Return a tree's nodes as the columns that ONNX's tree ensemble takes."""
+    """Return a tree's nodes as the columns that ONNX's tree ensemble takes.
+
+    ONNX Runtime keeps a node's false child next to it in memory. Most rows go left at a one-hot column or a count that
+    is usually 0, so each test is written as its opposite, which makes the left child the false one.
+    """
     leaf = tree.left == LEAF
     columns = {
-        "featureids": np.where(leaf, 0, tree.feature),
+        "featureids": np.where(leaf, 0, tree.feature).astype(int),
         "values": np.where(leaf, 0.0, tree.threshold).astype(float),
-        "modes": np.where(leaf, b"LEAF", test.encode()),
-        "truenodeids": np.where(leaf, 0, tree.left),
-        "falsenodeids": np.where(leaf, 0, tree.right),
-        "missing_value_tracks_true": (tree.missing_left.astype(bool) & ~leaf).astype(int),
+        "modes": np.where(leaf, b"LEAF", OPPOSITE_TESTS[test]),
+        "truenodeids": np.where(leaf, 0, tree.right),
+        "falsenodeids": np.where(leaf, 0, tree.left),
+        "missing_value_tracks_true": (~tree.missing_left.astype(bool) & ~leaf).astype(int),
     }
     if tree.members:
         columns = _chain_category_tests(tree, columns)
@@ -77,6 +84,9 @@ def _chain_category_tests(tree: Tree, nodes: dict[str, np.ndarray]) -> dict[str,
         first, *others = members or [-1]
         columns["modes"][node] = b"BRANCH_EQ"
         columns["values"][node] = float(first)
+        columns["truenodeids"][node] = int(tree.left[node])
+        columns["falsenodeids"][node] = int(tree.right[node])
+        columns["missing_value_tracks_true"][node] = int(tree.missing_left[node])
         for member in others:
             for values in columns.values():
                 values.append(values[node])
@@ -84,18 +94,6 @@ def _chain_category_tests(tree: Tree, nodes: dict[str, np.ndarray]) -> dict[str,
             node = len(columns["modes"]) - 1
             columns["values"][node] = float(member)
     return {name: np.array(values) for name, values in columns.items()}
-
-
-def _make_attribute(name: str, values: np.ndarray, dtype: np.dtype) -> AttributeProto:
-    """Return an array as a node's attribute. onnx's own helper would look at each of a forest's millions of values."""
-    if values.dtype.kind == "S":
-        return AttributeProto(name=name, type=AttributeProto.STRINGS, strings=values.tolist())
-    if values.dtype.kind != "f":
-        return AttributeProto(name=name, type=AttributeProto.INTS, ints=values.tolist())
-    if dtype == DOUBLE:
-        tensor = numpy_helper.from_array(values.astype(DOUBLE))
-        return AttributeProto(name=f"{name}_as_tensor", type=AttributeProto.TENSOR, t=tensor)
-    return AttributeProto(name=name, type=AttributeProto.FLOATS, floats=values.tolist())
 
 
 def read_sklearn_tree(fitted: Any, values: np.ndarray, first_target: int = 0) -> Tree:

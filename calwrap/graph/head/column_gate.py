@@ -25,17 +25,12 @@ class ColumnGate:
     features_threshold: float | None = None  # of a gate before this one, whose scale `novelty` then keeps
 
     def build(self, add: Builder, signals: Signals) -> Signals:
-        """Add the nodes that compute `Ranges.excess` and judge the row by its worst column. Return the new signals."""
-        ranges = self.ranges
-        gaps = add("Sub", names.COLUMNS, ranges.median)
-        excess = cap_values(add, add("Max", add("Div", gaps, ranges.above), add("Div", gaps, -ranges.below)), FARTHEST)
-        new_sign = add("Or", add("Less", names.COLUMNS, ranges.lowest), add("Greater", names.COLUMNS, ranges.highest))
-        excess = add("Where", new_sign, FARTHEST, excess)
-        excess = add("Where", add("IsNaN", names.COLUMNS), ranges.missing.astype(float), excess)
-        novelty = add("ReduceMax", excess, [1])
-        novel_column = add("Greater", novelty, self.threshold)
+        """Add the nodes that judge the row by its worst column. Return the new signals."""
+        excess = self._add_excess(add)
+        novelty = add("Reshape", add("ReduceMax", excess, [0]), [-1, 1])
+        novel_column = add("Greater", novelty, [[self.threshold]])
         novel = novel_column
-        column = add("Where", novel, add("ArgMax", excess, axis=1, keepdims=1), -1)
+        column = add("Where", novel, add("Reshape", add("ArgMax", excess, axis=0), [-1, 1]), [[-1]])
         output = declare_tensor(add("Squeeze", column, [1], out=names.NOVEL_COLUMN), np.int64, ["N"])
         if signals.novel and self.features_threshold is not None:
             raised = add("Max", signals.novelty, add("Add", novelty, self.features_threshold - self.threshold))
@@ -43,3 +38,17 @@ class ColumnGate:
             novel = add("Or", novel, signals.novel)
         outputs = (*signals.extra_outputs, output)
         return replace(signals, novelty=novelty, novel=novel, novel_column=novel_column, extra_outputs=outputs)
+
+    def _add_excess(self, add: Builder) -> str:
+        """Add the nodes that compute `Ranges.excess`, as [columns, N].
+
+        ONNX Runtime applies a constant to one line of a matrix at a time, so it is much quicker with a few long lines.
+        """
+        ranges = self.ranges
+        values = add("Transpose", names.COLUMNS, perm=[1, 0])
+        gaps = add("Sub", values, ranges.median[:, None])
+        excess = add("Max", add("Div", gaps, ranges.above[:, None]), add("Div", gaps, -ranges.below[:, None]))
+        too_low = add("Less", values, ranges.lowest[:, None])
+        too_high = add("Greater", values, ranges.highest[:, None])
+        excess = add("Where", add("Or", too_low, too_high), FARTHEST, cap_values(add, excess, FARTHEST))
+        return add("Where", add("IsNaN", values), ranges.missing.astype(float)[:, None], excess)
