@@ -67,12 +67,7 @@ def feed_blocks(
     table.faults = Faults(set_aside)
     if not step:
         step = TOKENISED_ROWS if feeder.tokenizer else 2**31
-    roles = Roles(id=id_column, labelled="none")
-    if id_column:
-        table.header.require_columns([id_column], f" for {Flag('id')}")
-    role_columns = RoleColumns.find(table.header, roles, reader.reading, reader.input_words)
-    table_reader = TableReader(table, roles, reader.reading, reader.choose_columns, role_columns)
-    id_position = _find_usual_id_column(reader, table_reader) if role_columns.id is None else role_columns.id
+    table_reader, id_position = match_columns(reader, table, id_column)
     start = 0
     for inputs, beside in table_reader.blocks([] if id_position is None else [id_position]):
         ids = as_names(beside.columns[0]) if beside.columns else as_text(pa.array(start + np.arange(len(inputs))))
@@ -84,6 +79,17 @@ def feed_blocks(
                 start + offset, ids[offset : offset + step], feeds, errors, named=id_position is not None, cells=cells
             )
         start += len(inputs)
+
+
+def match_columns(reader: Reader, table: Tabular, id_column: str | None = None) -> tuple[TableReader, int | None]:
+    """Return a reader of the table's columns that the model takes, and the position of any column of ids."""
+    roles = Roles(id=id_column, labelled="none")
+    if id_column:
+        table.header.require_columns([id_column], f" for {Flag('id')}")
+    role_columns = RoleColumns.find(table.header, roles, reader.reading, reader.input_words)
+    table_reader = TableReader(table, roles, reader.reading, reader.choose_columns, role_columns)
+    id_position = _find_usual_id_column(reader, table_reader) if role_columns.id is None else role_columns.id
+    return table_reader, id_position
 
 
 def _find_usual_id_column(reader: Reader, table_reader: TableReader) -> int | None:

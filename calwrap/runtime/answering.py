@@ -1,6 +1,7 @@
 """Answer whatever a caller gives a model: a table, images or arrays, in memory or in files."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections import deque
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from calwrap.data.readers.folders import require_image_files
 from calwrap.data.roles import Roles
 from calwrap.data.tables.blocks import Tabular
 from calwrap.data.tables.cells import as_text
-from calwrap.inputs.feeder import count_rows
+from calwrap.inputs.feeder import Feeds, count_rows
 from calwrap.inputs.given import feed_given, list_given_images
 from calwrap.inputs.streaming import FeedBlock, feed_blocks
 from calwrap.inputs.tokenizer import TRUNCATED
 from calwrap.runtime.answer_tables import AnswerBlock, build_records_table
-from calwrap.runtime.loaded import Arrays, LoadedModel
+from calwrap.runtime.loaded import LoadedModel
 from calwrap.runtime.predictions import build_records
 from calwrap.runtime.sessions import concatenate_arrays
 from calwrap.schema.errors import CalwrapError, NoRowsError, check_count
@@ -38,11 +39,12 @@ def choose_run_batch_size(model: LoadedModel, given: int | None) -> int:
 
 def compute_outputs(model: LoadedModel, given: Any, batch_size: int) -> dict[str, np.ndarray]:
     """Return the graph's outputs for the given inputs, as `Predictor.predict` does. An unreadable input raises."""
+    if model.single_row_feeder and (feeds := model.single_row_feeder.make_feeds(given)):
+        return model.session.run(feeds)
     if table := model.reader.open_table_to_predict(given):
         blocks = feed_blocks(model.reader, model.feeder, table, set_aside=False)
-        batches: Iterable[list[Arrays]] = ([block.feeds] for block in blocks)
-    else:
-        batches = feed_given(model.reader, model.feeder, given, batch_size)
+        return concatenate_arrays(list(model.run_blocks((block.feeds for block in blocks), batch_size)))
+    batches = feed_given(model.reader, model.feeder, given, batch_size)
     return concatenate_arrays([outputs for batch in batches for outputs in model.run(batch, batch_size)])
 
 
@@ -76,10 +78,15 @@ def _answer_table_blocks(
     model: LoadedModel, table: Tabular, id_column: str | None, batch_size: int
 ) -> Iterator[AnswerBlock]:
     """Yield the answers to a table, a block of rows at a time."""
-    for rows in feed_blocks(model.reader, model.feeder, table, id_column):
-        feeds = rows.select_readable_feeds()
-        outputs = model.run([feeds], batch_size)[0] if feeds else model.make_empty_outputs()
-        yield AnswerBlock(table.title, rows, outputs)
+    unanswered = deque[FeedBlock]()
+
+    def read_feeds() -> Iterator[Feeds | None]:
+        for rows in feed_blocks(model.reader, model.feeder, table, id_column):
+            unanswered.append(rows)
+            yield rows.select_readable_feeds()
+
+    for outputs in model.run_blocks(read_feeds(), batch_size):
+        yield AnswerBlock(table.title, unanswered.popleft(), outputs)
 
 
 def answer_table_files(

@@ -3,13 +3,22 @@
 Feeds are the arrays that a graph is run on, by input name, and a feeder makes them from rows.
 """
 
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, pairwise
+
 import numpy as np
 
-from calwrap.inputs.feeder import Feeder, Feeds
+from calwrap.inputs.feeder import Feeder, Feeds, count_rows
 from calwrap.runtime.sessions import Session, concatenate_arrays
 
+Outputs = dict[str, np.ndarray]
 
-def run_in_batches(session: Session, feeder: Feeder, feeds: Feeds, most_rows: int) -> dict[str, np.ndarray]:
+THREAD_ROWS = 512  # the fewest rows that it pays to hand to a thread
+
+
+def run_in_batches(session: Session, feeder: Feeder, feeds: Feeds, most_rows: int) -> Outputs:
     """Return the outputs for the feeds, in their order, though texts may be batched by their length."""
     places = []
     parts = []
@@ -22,3 +31,26 @@ def run_in_batches(session: Session, feeder: Feeder, feeds: Feeds, most_rows: in
         return outputs
     order = np.argsort(np.r_[tuple(places)])
     return {name: values[order] for name, values in outputs.items()}
+
+
+def run_in_threads(
+    session: Session, feeder: Feeder, blocks: Iterable[Feeds | None], most_rows: int, threads: int
+) -> Iterator[list[Outputs]]:
+    """Yield the outputs of the batches of each block of a table's rows, which several threads share.
+
+    The next block is read while they run, and its batches wait behind theirs, so that no thread stands idle.
+    """
+    pool = ThreadPoolExecutor(threads)  # one that outlived the call would hang in a forked process
+
+    def start_block(feeds: Feeds | None) -> list[Future[Outputs]]:
+        if feeds is None:
+            return []
+        share = max(THREAD_ROWS, math.ceil(count_rows(feeds) / threads))
+        batch_size = 1 if feeder.spec.row_by_row else min(most_rows, share)
+        return [pool.submit(session.run, batch.feeds) for batch in feeder.split_batches(feeds, batch_size, True)]
+
+    try:
+        for running, _ in pairwise(chain(map(start_block, blocks), [[]])):
+            yield [future.result() for future in running]
+    finally:
+        pool.shutdown(cancel_futures=True)

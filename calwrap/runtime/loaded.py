@@ -1,7 +1,10 @@
 """Load a calibrated file and run it, for both the Predictor and the server. This needs neither onnx nor torch."""
 
+import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +12,26 @@ import numpy as np
 
 from calwrap.inputs.feeder import PROBE_ROWS, count_rows
 from calwrap.inputs.kinds import restore_feeder, restore_reader
+from calwrap.inputs.single_rows import SingleRowFeeder
 from calwrap.inputs.tokenizer import TRUNCATED
-from calwrap.runtime.batches import run_in_batches
+from calwrap.runtime.batches import THREAD_ROWS, run_in_batches, run_in_threads
+from calwrap.runtime.file_metadata import read_metadata_value
 from calwrap.runtime.sessions import (
     ALL_CORES,
     Session,
     Threads,
     check_device,
     choose_device_for_file,
+    choose_thread_count,
     concatenate_arrays,
     reaches_cuda,
 )
+from calwrap.schema.manifest import KEY
 from calwrap.schema.migrations.manifests import decode_manifest
 from calwrap.schema.port import Port
 from calwrap.system.files import PathLike, require_onnx_file
 from calwrap.system.notices import warn
-from calwrap.system.processor import describe_processor
+from calwrap.system.processor import count_usable_cores, describe_processor
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -39,12 +46,17 @@ class LoadedModel:
         source = file if isinstance(file, bytes) else require_onnx_file(file)
         title = title if isinstance(file, bytes) else str(file)
         check_device(device)
+        self._row_threads = 1  # that each take some of the rows through the whole graph
+        if _is_table_estimator(source):
+            self._row_threads = threads.count or choose_thread_count() or count_usable_cores()
+            threads = replace(threads, count=1)
         self.session = Session(source, "cpu", threads, title)  # only the manifest says whether to open CUDA at all
         self.manifest = decode_manifest(self.session.metadata, title)
         self.inputs = list(map(_read_port, self.session.inputs))
         self.outputs = list(map(_read_port, self.session.outputs))
         self.feeder = restore_feeder(self.manifest, self.inputs, self.session.metadata)
         self.reader = restore_reader(self.manifest, self.feeder)
+        self.single_row_feeder = SingleRowFeeder.for_reader(self.reader)
         if reaches_cuda(choose_device_for_file(self.manifest, device)):
             self.session = Session(source, device, threads, title)
         if not self.session.on_cpu:
@@ -81,13 +93,29 @@ class LoadedModel:
         results: dict[int, Arrays] = {}
         for positions in positions_by_shape.values():
             alike = [batches[position] for position in positions]
-            outputs = self._run_in_steps(concatenate_arrays(alike) if len(alike) > 1 else alike[0], most_rows)
+            (outputs,) = self.run_blocks([concatenate_arrays(alike) if len(alike) > 1 else alike[0]], most_rows)
             start = 0
             for position in positions:
                 stop = start + count_rows(batches[position])
                 results[position] = {name: values[start:stop] for name, values in outputs.items()}
                 start = stop
         return [results[position] for position in range(len(batches))]
+
+    def run_blocks(self, blocks: Iterable[Arrays | None], most_rows: int) -> Iterator[Arrays]:
+        """Yield the outputs for each block of rows in turn. The next block may have been read by then.
+
+        None stands for a block with no rows. Threads start at the first block that is large enough to share.
+        """
+        remaining = iter(blocks)
+        for feeds in remaining:
+            if feeds is None:
+                yield self.make_empty_outputs()
+            elif self._row_threads > 1 and count_rows(feeds) >= 2 * THREAD_ROWS and self.session.on_cpu:
+                rest = chain([feeds], remaining)
+                for parts in run_in_threads(self.session, self.feeder, rest, most_rows, self._row_threads):
+                    yield concatenate_arrays(parts) if parts else self.make_empty_outputs()
+            else:
+                yield self._run_in_steps(feeds, most_rows)
 
     def make_empty_outputs(self) -> Arrays:
         """Return the outputs for zero rows, with the names, dtypes and widths that real ones have."""
@@ -99,6 +127,15 @@ class LoadedModel:
         """Run the feeds at most `most_rows` at a time, and pass on which texts were cut short."""
         outputs = run_in_batches(self.session, self.feeder, feeds, most_rows)
         return outputs | {TRUNCATED: feeds[TRUNCATED]} if TRUNCATED in feeds else outputs
+
+
+def _is_table_estimator(file: bytes | Path) -> bool:
+    """Return whether the file holds an estimator of tables, whose many small steps each use only one thread."""
+    try:
+        manifest = json.loads(read_metadata_value(file, KEY) or "")
+        return manifest["source"]["kind"] == "estimator" and manifest["reading"]["kind"] == "table"
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):  # opening the file will say what is wrong
+        return False
 
 
 def _read_port(value: Any) -> Port:

@@ -146,7 +146,7 @@ class Threads:
 ALL_CORES = Threads()
 
 
-def _choose_thread_count() -> int:
+def choose_thread_count() -> int:
     """Return how many threads a session may use.
 
     That is 0, for ONNX Runtime's own choice, only where the whole machine may be used: it knows of no CPU quota.
@@ -162,7 +162,7 @@ def _open_session(model: bytes | Path, threads: Threads, providers: list[tuple[s
     """Open an ONNX Runtime session on these providers, each given with its options."""
     runtime = _import_onnxruntime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads.count or _choose_thread_count()
+    options.intra_op_num_threads = threads.count or choose_thread_count()
     options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
     # Idle workers would otherwise spin on the cores that decoding and other sessions need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
