@@ -52,6 +52,7 @@ FIGURES = {
     "speed serve start": rf"importing torch {RATIO}",
     "speed memory": rf"JPEGs: time \| a tenth of the rows {RATIO}",
     "speed sparse": rf"scikit-learn {RATIO}",
+    "table_speed": rf"rows as a DataFrame, LightGBM .* {RATIO}",
     "tables": rf"Its peak memory .* {RATIO}",
     "text": rf"DistilBERT, sentences of mixed length .* {RATIO}",
     "text_training": r"calwrap: accuracy \d",
