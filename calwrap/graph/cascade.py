@@ -8,6 +8,7 @@ that turns the model's logits into a confidence and a decision to answer or abst
 """
 
 import copy
+import math
 
 import numpy as np
 import onnx
@@ -25,14 +26,21 @@ from calwrap.graph.edits import (
     set_items,
 )
 
+# The steps whose weights the two models may share. A runtime optimises a convolution only if its weights are its own.
+SHARING_STEPS = {"MatMul", "MatMulInteger", "Slice"}
+LEAST_SHARED = 256  # values in a weight that is worth sharing
 TAKEN = names.DEFERRED + "rows/"  # put before a tensor's name, this names its handed rows
 
 
 def join_side_by_side(large: onnx.ModelProto, first: onnx.ModelProto) -> onnx.ModelProto:
-    """Return one backbone with the outputs of both models. The first model's inputs are among the large one's."""
+    """Return one backbone with the outputs of both models. The first model's inputs are among the large one's.
+
+    A matrix of weights that both have, as when they are one network on two sizes of image, is held once.
+    """
     model = copy.deepcopy(large)
     first_graph = copy.deepcopy(first).graph
-    shared = {value.name for value in first_graph.input}
+    shared = {value.name for value in first_graph.input} | _find_common_weights(model.graph, first_graph)
+    keep_items(first_graph.initializer, [weight.name not in shared for weight in first_graph.initializer])
     rename(first_graph, {name: _name_in_cascade(name) for name in collect_tensor_names(first_graph) - shared})
     for number, node in enumerate(first_graph.node):
         node.name = f"{names.FIRST}step_{number}"
@@ -45,6 +53,19 @@ def join_side_by_side(large: onnx.ModelProto, first: onnx.ModelProto) -> onnx.Mo
     model.functions.extend(function for function in first.functions if function not in large.functions)
     model.ir_version = max(large.ir_version, first.ir_version)
     return model
+
+
+def _find_common_weights(large: onnx.GraphProto, first: onnx.GraphProto) -> set[str]:
+    """Return the names of the first model's weights that it can read from the large one, which has the same."""
+    readable = {name for node in first.node if node.op_type in SHARING_STEPS for name in node.input}
+    large_weights = {weight.name: weight for weight in large.initializer}
+    return {
+        weight.name
+        for weight in first.initializer
+        if weight.name in readable
+        and math.prod(weight.dims) >= LEAST_SHARED
+        and large_weights.get(weight.name) == weight
+    }
 
 
 def _name_in_cascade(name: str) -> str:
@@ -69,12 +90,14 @@ def separate_cascade(backbone: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.M
     if not any(of_first):
         return backbone, None
     graph = backbone.graph
+    first_nodes = [node for node in graph.node if node.name.startswith(names.FIRST)]
+    read_by_first = set().union(*map(find_read_tensors, first_nodes))
     first_graph = helper.make_graph(
-        [node for node in graph.node if node.name.startswith(names.FIRST)],
+        first_nodes,
         "first",
         graph.input,
         [value for value, wanted in zip(graph.output, of_first, strict=True) if wanted],
-        [weight for weight in graph.initializer if weight.name.startswith(names.FIRST)],
+        [weight for weight in graph.initializer if weight.name.startswith(names.FIRST) or weight.name in read_by_first],
     )
     rename(
         first_graph,
@@ -136,7 +159,7 @@ def _build_large_branch(
         gather("GatherND", name, handed_rows, out=TAKEN + name)
     scatter = Builder(names.DEFERRED + "back/")
     merged = scatter("ScatterND", first_answers, handed_rows, names.LARGE)
-    # The weights are inside the branch, since a runtime optimises only those.
+    # The weights that are the large model's alone are inside the branch, where a runtime optimises them best.
     weights = [weight for weight in graph.initializer if weight.name not in always_needed]
     branch = helper.make_graph(nodes, "large", [], [declare_tensor(merged, np.float32, [None, None])], weights)
     rename(branch, {name: TAKEN + name for name in entering})

@@ -53,6 +53,9 @@ def distil(first: FirstModel, teacher: Teacher, costs: CostCounter) -> ScoredFir
     large = teacher.large
     student = large.backbone.build_sibling(first.backbone)
     student_scores = student.compute_scores(large.data.rows, title=TITLE)
+    if large.data.out_of_fold and names.EMBEDDING in student_scores.columns:
+        # The student has the large model's trained layer, which is too sure of its own rows on a smaller image too.
+        student_scores = large.data.out_of_fold.apply_to(student_scores)
     pairs = _pair_scores(student, student_scores, teacher)
     student_logits = np.concatenate([read_rows(pair.student.logits, pair.positions) for pair in pairs])
     last_layer_values = np.concatenate([read_rows(pair.student.layer_features[-1], pair.positions) for pair in pairs])

@@ -100,13 +100,18 @@ def _make_first_model(large: ScoredModel, partition: Partition, options: Calibra
     costs = CostCounter(large.backbone, rows.take(routing_rows))
     contenders = [distil(first, teacher, costs) for first in propose_first_models(large.backbone, rows, classes)]
     if not contenders:
-        warn_of_no_cascade(
-            f"it needs a network of images, or of text with a tokenizer. Name a small model with {Flag('first')}"
-        )
+        warn_of_no_cascade(f"{_explain_no_contender(large)}. Name a small model with {Flag('first')}")
         return None
     if len(contenders) == 1:
         return contenders[0]
     return _choose_cheapest(contenders, large, large_log_probabilities, routing_rows, options.max_loss)
+
+
+def _explain_no_contender(large: ScoredModel) -> str:
+    """Return why no first model can be cut from this one."""
+    if large.model.input_spec.preprocessing:
+        return "this network cannot be run on a smaller image"
+    return "it needs a network of images, or of text with a tokenizer"
 
 
 def _find_other_rows(data: CalibrationData, least: int) -> list[Rows]:
