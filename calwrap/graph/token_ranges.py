@@ -4,7 +4,6 @@
 """
 
 import copy
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -21,15 +20,6 @@ ZERO = np.uint8(128)  # the byte that stands for an activation of 0
 SMALLEST = 1e-12  # keeps a division by a range finite
 
 
-@dataclass(frozen=True)
-class QuantizedTokens:
-    """The names of the tensors that stand for a layer's input."""
-
-    values: str  # as bytes
-    largest: str  # each token's largest magnitude
-    one: str  # the number 1, in a form that a runtime cannot fold away
-
-
 def quantize_by_token(model: onnx.ModelProto) -> onnx.ModelProto:
     """Return a copy in which every product with float32 weights, but for the last layer's, is in integers."""
     model = copy.deepcopy(model)
@@ -37,7 +27,8 @@ def quantize_by_token(model: onnx.ModelProto) -> onnx.ModelProto:
     add = Builder(SCOPE)
     weights = _find_weight_matrices(graph)
     in_float = {name for node in find_last_layer(graph) for name in node.output}
-    quantized: dict[str, QuantizedTokens] = {}  # attention's three projections share their input
+    quantized: dict[str, tuple[str, str]] = {}  # attention's three projections share their input
+    one = None
     for node in graph.node:
         settings = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
         is_plain = not settings.get("transA") and settings.get("alpha", 1) == settings.get("beta", 1) == 1
@@ -47,8 +38,9 @@ def quantize_by_token(model: onnx.ModelProto) -> onnx.ModelProto:
             continue
         if node.input[0] not in quantized:
             quantized[node.input[0]] = _quantize_activations(add, node.input[0])
-        matrix = weights[node.input[1]]
-        product = _add_integer_product(add, quantized[node.input[0]], matrix.T if settings.get("transB") else matrix)
+        one = one or _add_unfoldable_one(add, node.input[0])
+        matrix = weights[node.input[1]].T if settings.get("transB") else weights[node.input[1]]
+        product = _add_integer_product(add, *quantized[node.input[0]], matrix, one)
         bias = [name for name in node.input[2:] if name]
         add("Add" if bias else "Identity", product, *bias, out=node.output[0])
     set_items(graph.node, add.nodes)
@@ -75,19 +67,24 @@ def _find_weight_matrices(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
     return matrices
 
 
-def _quantize_activations(add: Builder, values: str) -> QuantizedTokens:
-    """Add nodes that turn activations into bytes, each token by its own range."""
+def _quantize_activations(add: Builder, values: str) -> tuple[str, str]:
+    """Add nodes that turn activations into bytes. Return the names of those and of each token's largest magnitude."""
     largest = add("Max", add("ReduceMax", add("Abs", values), [-1]), SMALLEST)
-    as_bytes = add("QuantizeLinear", add("Div", values, largest), 1 / LARGEST_VALUE, ZERO)
-    one = add("Cast", add("Min", add("Size", largest), 1), to=TensorProto.FLOAT)
-    return QuantizedTokens(as_bytes, largest, one)
+    return add("QuantizeLinear", add("Div", values, largest), 1 / LARGEST_VALUE, ZERO), largest
 
 
-def _add_integer_product(add: Builder, tokens: QuantizedTokens, matrix: np.ndarray) -> str:
+def _add_unfoldable_one(add: Builder, values: str) -> str:
+    """Add nodes for the number 1, in a form that a runtime cannot fold into a constant, and return its name.
+
+    ONNX Runtime casts and scales inside an integer product, which saves a tenth of a transformer's time. It does so
+    only where the scale is computed, as one number for the whole input times one for each column.
+    """
+    return add("Cast", add("Min", add("Size", values), 1), to=TensorProto.FLOAT)
+
+
+def _add_integer_product(add: Builder, values: str, largest: str, matrix: np.ndarray, one: str) -> str:
     """Add nodes that multiply quantised activations by the matrix in integers, and return the float result's name."""
     scales = np.abs(matrix).max(0).clip(SMALLEST) / LARGEST_WEIGHT
-    integer_product = add("MatMulInteger", tokens.values, (matrix / scales).round().astype(np.int8), ZERO)
-    # ONNX Runtime casts and scales inside the product, which saves a tenth of a transformer's time, but only where the
-    # scale is itself a product of one number for the input and one for each column.
-    column_scales = add("Mul", tokens.one, scales / LARGEST_VALUE)
-    return add("Mul", add("Mul", add("Cast", integer_product, to=TensorProto.FLOAT), column_scales), tokens.largest)
+    integer_product = add("MatMulInteger", values, (matrix / scales).round().astype(np.int8), ZERO)
+    column_scales = add("Mul", one, scales / LARGEST_VALUE)
+    return add("Mul", add("Mul", add("Cast", integer_product, to=TensorProto.FLOAT), column_scales), largest)

@@ -1,7 +1,7 @@
 """Rewrite a transformer's other steps, which take a third of its time once its products are in integers."""
 
 import copy
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import onnx
 from onnx import helper, numpy_helper
@@ -11,15 +11,65 @@ from calwrap.graph.edits import find_read_tensors, prune, set_items
 
 # The operators that can treat each token apart from the others.
 BY_TOKEN = {"Add", "Sub", "Mul", "Div", "Erf", "Tanh", "Relu", "Gelu", "Sigmoid", "MatMul", "LayerNormalization"}
+BY_TOKEN |= {"Identity"}
 
 
 def streamline_transformer(model: onnx.ModelProto) -> onnx.ModelProto:
     """Return a copy of a transformer that computes the same, in a form that ONNX Runtime runs faster."""
     model = copy.deepcopy(model)
+    _drop_empty_masks(model.graph)
+    _fold_layer_scales(model.graph)
     _keep_first_token_only(model.graph)
     _make_gelu_fusable(model.graph)
     _keep_residuals_unfused(model.graph)
     return model
+
+
+def _drop_empty_masks(graph: onnx.GraphProto) -> None:
+    """Stop adding a mask that hides no token to attention's scores, as transformers does for an image."""
+    weights = {weight.name: weight for weight in graph.initializer}
+    producers = {node.output[0]: node for node in graph.node}
+
+    def hides_nothing(mask: str) -> bool:
+        choice = producers.get(mask)
+        if choice is None or choice.op_type != "Where" or not _is_scalar(choice.input[1], 0, weights):
+            return False
+        spread = producers.get(choice.input[0])
+        if spread is None or spread.op_type != "Expand" or spread.input[0] not in weights:
+            return False
+        return bool(numpy_helper.to_array(weights[spread.input[0]]).all())
+
+    for node in graph.node:
+        total = producers.get(node.input[0]) if node.op_type == "Softmax" else None
+        if total is not None and total.op_type == "Add" and hides_nothing(total.input[1]):
+            node.input[0] = total.input[0]
+
+
+def _fold_layer_scales(graph: onnx.GraphProto) -> None:
+    """Where a linear layer's output is multiplied by a learned vector, multiply its weights and bias instead."""
+    weights = {weight.name: weight for weight in graph.initializer}
+    producers = {node.output[0]: node for node in graph.node}
+    uses = Counter(name for node in graph.node for name in find_read_tensors(node))
+    uses.update(value.name for value in graph.output)
+
+    def find_step(output: str, op_type: str, axes: int) -> onnx.NodeProto | None:
+        """Return the node that makes this tensor, if it is of this type, with weights that no other node reads."""
+        node = producers.get(output)
+        if node is None or node.op_type != op_type or uses[output] != 1 or uses[node.input[1]] != 1:
+            return None
+        return node if node.input[1] in weights and len(weights[node.input[1]].dims) == axes else None
+
+    for node in graph.node:
+        if node.op_type != "Mul" or node.input[1] not in weights:
+            continue
+        bias = find_step(node.input[0], "Add", axes=1)
+        product = find_step(bias.input[0], "MatMul", axes=2) if bias is not None else None
+        if bias is None or product is None or weights[node.input[1]].dims != weights[product.input[1]].dims[1:]:
+            continue
+        scales = numpy_helper.to_array(weights[node.input.pop()])
+        node.op_type = "Identity"
+        for name in product.input[1], bias.input[1]:
+            weights[name].CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights[name]) * scales, name))
 
 
 def _keep_first_token_only(graph: onnx.GraphProto) -> None:

@@ -18,6 +18,7 @@ from calwrap.graph.assembly import hash_backbone
 from calwrap.graph.builder import Builder, declare_tensor
 from calwrap.graph.edits import walk_graphs
 from calwrap.graph.model_file import CalibratedFile
+from calwrap.graph.transformer_steps import streamline_transformer
 from calwrap.graph.vision_transformers import find_patch_layout, list_layout_tensors, use_fewer_patches
 from calwrap.inputs.images.sets import load
 from calwrap.scoring.backbone import Backbone
@@ -35,7 +36,10 @@ def folder(tmp_path_factory, homes):
     """Photos, a tiny DINOv2, a checkpoint of the two, and its int8 cascade."""
     folder = tmp_path_factory.mktemp("vision")
     torch.manual_seed(0)
-    transformers.Dinov2Model(transformers.Dinov2Config(**SIZES, image_size=60)).save_pretrained(folder / "tiny")
+    encoder = transformers.Dinov2Model(transformers.Dinov2Config(**SIZES, image_size=60))
+    for parameter in encoder.parameters():  # the exporter would drop a bias of 0 and a scale of 1
+        parameter.data += 0.01 * torch.randn_like(parameter)
+    encoder.save_pretrained(folder / "tiny")
     write_folders(folder / "photos", "abc", 120, sizes=[(SIDE, SIDE)])
     write_folders(folder / "new", "abc", 50, sizes=[(SIDE, SIDE)], seed=1)
     calwrap.train(data=folder / "photos", arch=f"hf:{folder / 'tiny'}", size=SIDE, epochs=8, out=folder / "model.pt")
@@ -59,6 +63,17 @@ def test_an_encoder_on_fewer_patches_computes_what_transformers_does(folder):
     expected = encoder.run_in_torch({names.TENSOR: images})
     found = run_on_fewer_patches(encoder.convert(), encoder.feeder, folder, images)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_streamlined_encoder_computes_the_same_without_its_mask_and_its_layer_scales(folder):
+    model = ImageEncoder.load(f"hf:{folder / 'tiny'}", SIDE).convert()
+    streamlined = streamline_transformer(model)
+    dropped = Counter(node.op_type for node in model.graph.node)
+    dropped.subtract(node.op_type for node in streamlined.graph.node)
+    assert (dropped["Where"], dropped["Mul"]) == (1, 2)
+    feeds = {names.TENSOR: torch.randn(3, 3, SIDE, SIDE).numpy()}
+    expected = run_onnx(model, **feeds)[names.EMBEDDING]
+    np.testing.assert_allclose(run_onnx(streamlined, **feeds)[names.EMBEDDING], expected, atol=1e-5)
 
 
 def test_the_file_holds_one_set_of_weights_and_answers_as_evaluate_says(folder):

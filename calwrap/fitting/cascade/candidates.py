@@ -17,7 +17,7 @@ from calwrap.scoring.backbone import Backbone
 
 SIDE_SHARES = (3 / 7, 2 / 7)  # of an image's side: 96 and 64 of 224 pixels. Any more would cost too much on hard rows
 LEAST_SIDE = 16  # pixels
-GRID_SHARES = (7 / 16, 6 / 16, 5 / 16)  # of the patches along a side
+GRID_SHARES = (1 / 2, 7 / 16, 3 / 8)  # of a vision transformer's patches along a side: 112, 98 and 84 of 224 pixels
 LEAST_PATCHES = 2  # along a side
 EXIT_LAYERS = 2  # an early exit keeps this many of the five feature layers, which is about a quarter of the network
 

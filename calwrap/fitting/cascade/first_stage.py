@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from calwrap.calibration.cascade import StagePredictions, choose_cut
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.temperature import refit_temperature
+from calwrap.calibration.threshold import choose_coverage_threshold
 from calwrap.data.rows import Rows
 from calwrap.fitting.backbone.calibration_rows import CalibrationData
 from calwrap.fitting.backbone.extra_outputs import expose_features
@@ -19,7 +20,7 @@ from calwrap.fitting.backbone.uncalibrated import FirstModel
 from calwrap.fitting.cascade.candidates import propose_first_models
 from calwrap.fitting.cascade.costs import CostCounter
 from calwrap.fitting.cascade.distilling import Teacher, distil
-from calwrap.fitting.options.declared import AUTO, CalibrationOptions
+from calwrap.fitting.options.declared import AUTO, DEFAULT_COVERAGE, CalibrationOptions
 from calwrap.fitting.stages.evidence import Evidence
 from calwrap.fitting.stages.gathering import split_training_rows
 from calwrap.fitting.stages.partition import Partition
@@ -135,13 +136,17 @@ def _choose_cheapest(
     rows = large.data.rows
     all_familiar = np.ones(len(positions), bool)
     weights = np.ones(len(positions))
+    # A row that the large model would abstain on is handed over too. The choice is the same for any level of a goal,
+    # so it assumes the usual one.
+    least_cut = choose_coverage_threshold(np.exp(large_log_probabilities.max(1)), all_familiar, DEFAULT_COVERAGE)
     cascade_costs = []
     for contender in contenders:
         log_probabilities, _ = _scale_by_temperature(contender.scores, rows.labels, positions)
         predictions = StagePredictions(
             log_probabilities, large_log_probabilities, all_familiar, rows.labels[positions], weights
         )
-        handed_share = 1 - predictions.mask_kept_rows(choose_cut(predictions, max_loss)).mean()
+        cut = max(choose_cut(predictions, max_loss), least_cut)
+        handed_share = 1 - predictions.mask_kept_rows(cut).mean()
         cascade_costs.append(contender.cost + handed_share)
     return contenders[int(np.argmin(cascade_costs))]
 
