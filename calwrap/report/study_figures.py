@@ -9,7 +9,7 @@ import numpy as np
 from calwrap.report import epochs, plots
 from calwrap.report.comparison import RunGroup
 from calwrap.report.model_page import LEGEND, STAGES
-from calwrap.report.panels import COLOURS, Draw, Figure, assign_colours
+from calwrap.report.panels import COLOURS, Figure, assign_colours
 
 RAW_OVER_SEEDS = "Uncalibrated. Whiskers are the deviation over seeds."
 BUILT_IN = re.compile(r"(ce|focal|poly|mixup|maxent_mean|maxent_var)\b")  # the start of such a plugin's label
@@ -149,7 +149,7 @@ def _plot_mixup_figures(group: RunGroup) -> Iterator[tuple[str, Figure]]:
     nearest = [_find_nearest(alphas, alpha) for alpha in (0, 0.3, 1)] if alphas else []
     others = [label for label in group.runs if not BUILT_IN.match(label)]
     shown = list(dict.fromkeys(nearest + others)) or list(group.runs)[:1]
-    panels: list[tuple[str, Draw]] = []
+    panels = []
     for label in shown:
         bins = _pool_bins(group.figures(label, "raw", clean))
         panels.append((label, plots.plot_reliability({COLOURS[0]: bins}, counts=False)))
