@@ -26,7 +26,7 @@ FLAGS = {
     f" {COMPUTE}",
     "export": f"classes tokenizer data input out json {CALIBRATION} text scores size resize interpolation mean std",
     "wrap": f"data classes size resize interpolation mean std source-output scores out json {CALIBRATION}"
-    " same tokenizer text",
+    " same threshold-only tokenizer text",
     "compare": f"margin labels data split shift ood label id download json {COMPUTE}",
     "evaluate": f"labels require card data split shift ood bins by label id report download json {COMPUTE}",
     "predict": f"id probabilities parquet csv json {COMPUTE}",

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from calwrap.api.calls import make_public_with_options, require_report_file
+from calwrap.api.mends import Mender
 from calwrap.evaluation.harness import run_evaluation
 from calwrap.evaluation.options import EvaluateOptions
 from calwrap.evaluation.requirements import Limit
@@ -39,20 +40,21 @@ def evaluate(options: EvaluateOptions) -> EvaluateResult:
     result = evaluation.to_json()
     if limits:
         result["requirements"] = [limit.check(result["sets"]) for limit in limits]
-    result["verdict"] = reach_verdict(evaluation, result)
+    mender = Mender(evaluation, options)
+    result["verdict"] = reach_verdict(evaluation, result, mender.find_mend)
     broken = [describe_promise_check(each) for each in result["verdict"]["promises"] if each["verdict"] == "broken"]
     first_set = next(iter(result["sets"].values()))
     for text in *broken[:3], *first_set.get("alerts", []):
         warn(text)
     if target and ranks.is_leader():
-        from calwrap.api.previews import build_previews
+        from calwrap.api.previews import find_targets
         from calwrap.report.details import collect_report_details
-        from calwrap.report.model_page import render_model_page  # Matplotlib takes a second to import
+        from calwrap.report.model_page import render_model_page
         from calwrap.report.targets import make_target_menu
 
         document = collect_report_details(evaluation) | {"verdict": result["verdict"]}
         with ranks.sharing(False):
-            targets = make_target_menu(model, build_previews(evaluation, options))
+            targets = make_target_menu(find_targets(evaluation, mender.trials))
         write_atomically(target, render_model_page(Path(model).name, document, targets))
     if card and ranks.is_leader():
         write_atomically(card, render_model_card(Path(model).name, hash_file(Path(model)), result))

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any, Literal
 
 from calwrap.fitting.options.declared import CalibrationOptions
-from calwrap.schema.options import IMAGES, MODEL, OUTPUT, ROWS, Names, Numbers, PathLike, option
+from calwrap.schema.options import ANSWERS, IMAGES, MODEL, OUTPUT, ROWS, Names, Numbers, PathLike, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,13 @@ class WrapOptions(ModelOptions):
     _: KW_ONLY
     data: object = option(None, ROWS, "Labelled rows that the model was not trained on.", metavar="NAME|PATH")
     same: bool = option(False, MODEL, "Start from the options that this calwrap file was made with.", kind="switch")
+    threshold_only: bool = option(
+        False,
+        ANSWERS,
+        "Keep all of this calwrap file but its threshold, and set that on rows which it has not seen.",
+        kind="switch",
+        clashes={"same": "one keeps the file's head, and the other fits it again"},
+    )
     source_output: str | None = option(None, MODEL, "The output that holds the class scores.", metavar="NAME")
     out: PathLike | None = option(
         None, OUTPUT, "The file to write. [default: MODEL's name, ending in .calibrated.onnx]", kind="path"

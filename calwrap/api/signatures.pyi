@@ -206,6 +206,7 @@ def wrap(
     std: float | str | Sequence[float] | None = None,
     distributed: bool = False,
     same: bool = False,
+    threshold_only: bool = False,
     source_output: str | None = None,
     out: str | PathLike[str] | None = None,
 ) -> ExportResult:
@@ -254,6 +255,7 @@ def wrap(
         std: What they are then divided by. [default: 1]
         distributed: The ranks of a torchrun job share the work.
         same: Start from the options that this calwrap file was made with.
+        threshold_only: Keep all of this calwrap file but its threshold, and set that on rows which it has not seen.
         source_output: The output that holds the class scores.
         out: The file to write. [default: MODEL's name, ending in .calibrated.onnx]
 

@@ -30,6 +30,7 @@ from calwrap.api.calls import make_public_with_options
 from calwrap.api.default_output import require_same_model, require_same_scores
 from calwrap.api.new_file import write_and_tell
 from calwrap.api.options import WrapOptions
+from calwrap.api.threshold_only import move_threshold, repeat_promise_terms
 from calwrap.data.classes import read_classes
 from calwrap.data.tables.blocks import Tabular
 from calwrap.data.tables.formats import is_table
@@ -57,23 +58,28 @@ from calwrap.labelling.belief import list_tables
 from calwrap.runtime.sessions import choose_device_for_file
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.flags import Flag
-from calwrap.schema.manifest import KEY, SourceRecord
+from calwrap.schema.manifest import KEY, Manifest, SourceRecord
 from calwrap.schema.reading import Reading
 from calwrap.schema.results import ExportResult
 from calwrap.system.files import hash_file
 from calwrap.system.outputs import MODEL, require_writable_file
 
 
-def _add_earlier_options(given: dict[str, Any]) -> dict[str, Any]:
-    """Return the keywords that were given, with the earlier file's own options added if `same` asks for them."""
-    if not given.get("same"):
+def add_earlier_options(given: dict[str, Any], earlier: Manifest | None = None) -> dict[str, Any]:
+    """Return the keywords that were given, with those of the earlier file that `same` or `threshold_only` repeats.
+
+    `earlier` is that file's manifest, if it has been read already.
+    """
+    mode = "threshold_only" if given.get("threshold_only") else "same"
+    if not given.get(mode):
         return given
     if not isinstance(given.get("model"), str | os.PathLike):
-        raise CalwrapError(f"{Flag('same', True)} repeats the options of a calwrap file. Name that file.")
-    return given | repeat_options(read_manifest(given["model"]), given)
+        raise CalwrapError(f"{Flag(mode, True)} repeats the options of a calwrap file. Name that file.")
+    repeat = repeat_options if mode == "same" else repeat_promise_terms
+    return given | repeat(earlier or read_manifest(given["model"]), given)
 
 
-@make_public_with_options(WrapOptions, _add_earlier_options)
+@make_public_with_options(WrapOptions, add_earlier_options)
 def wrap(options: WrapOptions) -> ExportResult:
     """Calibrate an ONNX classifier, a fitted scikit-learn estimator or, with no model, the scores in `data`.
 
@@ -122,6 +128,8 @@ def _wrap_onnx(graph: onnx.ModelProto, path: Path | None, options: WrapOptions) 
         return _wrap_graph(graph, source, options, out)
     earlier = CalibratedFile.of(graph, path or "The model")
     require_same_model(out, earlier.manifest.source, options)
+    if options.threshold_only:
+        return move_threshold(earlier, options, out)
     repeated = find_repeated_options(earlier.manifest, options) if options.same else {}
     with explain_origin(repeated):
         return _wrap_again(earlier, options, out)

@@ -70,6 +70,9 @@ def _print_tables(result: EvaluateResult) -> None:
     labelled, ood_sets = split_labelled_and_ood(sets)
     name, first = next(iter(labelled.items()))
     click.echo(escape_controls(f"Should it ship? {result['verdict']['text']}\n"))
+    if mend := result["verdict"]["mend"]:
+        command = f"\n  {mend['command']}" if mend["command"] else ""
+        click.echo(escape_controls(f"What would mend it? {mend['text']}{command}\n"))
     for header, rows in tabulate_abstentions(labelled), tabulate_ood_sets(ood_sets), tabulate_handovers(sets):
         if rows:
             print_table(header, rows)

@@ -8,7 +8,7 @@ calibrated ONNX model, which stores these records.
 import base64
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import bdtrc
@@ -114,6 +114,14 @@ def replace_hashes_with_filters(fitted: FittedRows) -> FittedRows:
     """
     filters = [_build_filter(_unpack_hashes(hashes)) for hashes in (fitted.training, fitted.calibration) if hashes]
     return FittedRows(filters=(*fitted.filters, *filters), taught=fitted.taught)
+
+
+def add_fitted_rows(fitted: FittedRows, rows: Rows) -> FittedRows:
+    """Return the record with more calibration rows: as hashes for images, and as a filter for anything else."""
+    hashes = pack_short_hashes([rows])
+    if rows.source.has_images and fitted.calibration:
+        return replace(fitted, calibration=fitted.calibration + hashes)
+    return replace(fitted, filters=(*fitted.filters, _build_filter(_unpack_hashes(hashes))))
 
 
 def record_taught_rows(rows: Rows) -> TaughtRows:

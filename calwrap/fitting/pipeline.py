@@ -2,6 +2,7 @@
 
     model ─ score ─ choose (quantise, learn, first model) ─ fit ─ decide ─ record ─ write
     file ─ adapt ─ write
+    file ─ keep its stages ─ decide ─ record ─ write
 
 Each feature is one step with a file of its own. A step whose option was not given returns what it was handed.
 Nothing here writes: `record/writing.py` builds the file from its parts, in memory or on disk.

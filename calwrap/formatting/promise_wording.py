@@ -3,6 +3,8 @@
 A promise is a statistical guarantee that a calibrated file records, such as a limit on the error among its answers.
 """
 
+from collections.abc import Sequence
+
 from calwrap.formatting.wording import format_percent
 from calwrap.schema.errors import join_names
 from calwrap.schema.figures import PromiseCheck
@@ -37,6 +39,11 @@ def sort_worst_first(checks: list[PromiseCheck]) -> list[PromiseCheck]:
     """Return the checks in order: the broken promises, then the unsettled ones, then those that hold."""
     order = list(VERDICTS)
     return sorted(checks, key=lambda check: order.index(check["verdict"]))
+
+
+def describe_losses(losses: Sequence[str]) -> str:
+    """Return a sentence on what a new file would lack, or nothing if it would lack nothing."""
+    return f"The new file would lose {join_names(losses, 5)}." if losses else ""
 
 
 def list_lost_safeguards(old: Manifest, new: Manifest) -> list[str]:

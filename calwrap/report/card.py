@@ -101,6 +101,8 @@ def _describe_data(result: EvaluateResult) -> Iterator[str]:
     yield f"It was calibrated on {data['rows']:,} labelled rows{_describe_origin(data)}.{mix}"
     if trained := model["calibration"].get("out_of_fold_rows"):
         yield f"Its calibration rests on {trained:,} training rows, each scored by a fit that left it out."
+    if model["calibration"].get("threshold_only"):
+        yield f"Its threshold was then set on {model['calibration']['n']:,} other labelled rows."
     if model["adaptation"]:
         yield f"It was then adapted {describe_adaptation(model['adaptation'], model['classes'])}."
     if model["prior"]:

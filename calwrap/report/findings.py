@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from calwrap.evaluation.verdict import ROUGH_ECE
+from calwrap.evaluation.concerns import ROUGH_ECE
 from calwrap.formatting.wording import Sets, describe_rehearsed_sets, format_percent
 from calwrap.schema.results import Verdict
 
@@ -11,11 +11,15 @@ TRUSTED_ECE = 0.03  # up to this, confidence can be read as a probability
 FEW_ROWS = 1000  # with fewer, chance alone gives a noticeable ECE
 
 
-def list_findings(labelled: Sets, ood_sets: Sets, verdict: Verdict) -> list[tuple[str, str]]:
-    """Return the questions that head a file's report, each with its answer."""
+def list_findings(labelled: Sets, ood_sets: Sets, verdict: Verdict) -> list[tuple[str, ...]]:
+    """Return the questions that head a file's report, each with its answer and any command."""
     name, first = next(iter(labelled.items()))
+    findings: list[tuple[str, ...]] = [("Should it ship?", verdict["text"])]
+    if mend := verdict["mend"]:
+        commands = [mend["command"]] if mend["command"] else []
+        findings.append(("What would mend it?", mend["text"], *commands))
     return [
-        ("Should it ship?", verdict["text"]),
+        *findings,
         ("How far can confidence be trusted?", _describe_trust(name, first)),
         ("Where does it fail?", _describe_failures(labelled, ood_sets)),
         ("What does abstention buy?", _describe_abstention(labelled)),

@@ -41,6 +41,7 @@ class MenuEntry:
 
     name: str
     text: str
+    caution: str  # what the choice would lose, if anything
     table: Table
     command: str
 
@@ -100,9 +101,12 @@ def make_sample_strips(sets: Mapping[str, Mapping[str, Any]]) -> Strips:
 
 
 def render(
-    title: str, subtitle: str, verdict: Sequence[tuple[str, str]], blocks: Sequence[Any], glossary: bool = True
+    title: str, subtitle: str, verdict: Sequence[tuple[str, ...]], blocks: Sequence[Any], glossary: bool = True
 ) -> str:
-    """Return a whole HTML page that needs no network. `verdict` holds the questions and answers at its top."""
+    """Return a whole HTML page that needs no network.
+
+    `verdict` holds the questions at its top, each with its answer and then any commands.
+    """
     import jinja2  # which calwrap-lite may lack, and a model card does not need
 
     environment = jinja2.Environment(

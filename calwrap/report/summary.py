@@ -112,6 +112,8 @@ def _describe_calibration_rows(manifest: ManifestJson) -> str:
     """Return in words which rows the calibration figures come from, and whether the file was fitted on them."""
     data = manifest["data"]
     figures = manifest["calibration"]
+    if figures.get("threshold_only"):
+        return f"{figures['n']:,} new rows, which set only the threshold"
     where = [data["name"] or "", "" if data["split"] == "all" else data["split"]]
     if data["shift"] != "T0":
         where.append(f"under {data['shift']}")

@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
 
-from calwrap.formatting.commands import format_command
+from calwrap.formatting.promise_wording import describe_losses
 from calwrap.formatting.wording import format_percent
 from calwrap.report.pages import Chooser, MenuEntry, Table
-from calwrap.system.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -23,27 +20,48 @@ class SetPreview:
 class Preview:
     """What a file would do if it were wrapped again with another target."""
 
-    keywords: Mapping[str, Any]  # of `wrap`, beside `same`
+    name: str  # the target in a few words, such as "90% answered"
+    command: str
     threshold: float
     sets: Mapping[str, SetPreview]
+    losses: Sequence[str]  # what the new file would lack, in words
     spends_rows: bool  # the new file would be calibrated on the rows that were evaluated
 
 
-def make_target_menu(model: PathLike, previews: Sequence[Preview]) -> Chooser:
-    """Return the menu of other targets for this file, with an entry for each preview."""
-    caption = "Each preview comes from the rule that its command will make. Targets out of reach are not offered. "
-    if any(preview.spends_rows for preview in previews):
-        caption += (
-            "The command calibrates on the rows that this report scored, so they then stop being test rows: judge the "
-            "new file on others. Their preview is the cross-fitted figure that the command will print."
+@dataclass(frozen=True)
+class Targets:
+    """The targets that are within a file's reach."""
+
+    previews: Sequence[Preview]
+    threshold_only: bool  # their commands keep the rest of the file
+    most_answered: float | None  # the highest coverage, where that rules some targets out
+
+
+def make_target_menu(targets: Targets) -> Chooser:
+    """Return the menu of other targets, with an entry for each preview."""
+    return Chooser("Choose a target", _write_caption(targets), list(map(_make_entry, targets.previews)))
+
+
+def _write_caption(targets: Targets) -> str:
+    """Return sentences on which targets are offered, and on the rows that their commands use."""
+    sentences = ["Only targets within reach are offered." if targets.previews else "No other target is within reach."]
+    if targets.most_answered is not None:
+        sentences.append(f"No threshold answers more than {format_percent(targets.most_answered)} of these rows.")
+    if not targets.previews:
+        return " ".join(sentences)
+    if any(preview.spends_rows for preview in targets.previews):
+        change = "sets a new threshold" if targets.threshold_only else "calibrates the file again"
+        sentences.append(
+            f"Each command {change} on the rows that this report scored, and prints the figures of its preview. "
+            "Those rows then stop being test rows: judge the new file on others."
         )
     else:
-        caption += "The command calibrates on the validation split, so these rows stay test rows."
-    return Chooser("Choose a target", caption, [_make_entry(model, preview) for preview in previews])
+        sentences.append("Each command calibrates on the validation split, so these rows stay test rows.")
+    return " ".join(sentences)
 
 
-def _make_entry(model: PathLike, preview: Preview) -> MenuEntry:
-    """Return one target's entry in the menu: its threshold, its figures on each set, and its command."""
+def _make_entry(preview: Preview) -> MenuEntry:
+    """Return one target's entry in the menu: its threshold, what it loses, its figures on each set, and its command."""
     if preview.threshold:
         text = f"The new file would abstain below a confidence of {preview.threshold:.3f}."
     else:
@@ -52,17 +70,10 @@ def _make_entry(model: PathLike, preview: Preview) -> MenuEntry:
         [name, format_percent(figures.coverage), format_percent(figures.error)]
         for name, figures in preview.sets.items()
     ]
-    out = PurePath(model).with_suffix(".new.onnx")
     return MenuEntry(
-        name=_name_target(preview.keywords),
+        name=preview.name,
         text=text,
+        caution=describe_losses(preview.losses),
         table=Table(title="", caption="", header=["set", "answered", "error if answered"], rows=rows),
-        command=format_command("wrap", [model], {"same": True, **preview.keywords, "out": out}),
+        command=preview.command,
     )
-
-
-def _name_target(keywords: Mapping[str, Any]) -> str:
-    """Return a target in a few words, such as "90% answered" or "at most 5% error"."""
-    if "coverage" in keywords:
-        return f"{keywords['coverage']:.0%} answered"
-    return f"at most {100 * keywords['max_error']:g}% error"

@@ -68,6 +68,7 @@ class CalibrationFigures(Figures):
     cross_fitted: NotRequired[bool]  # each row was judged by a head that was fitted without it
     reference_rows: NotRequired[int]  # the other calibration rows, which the gate learned from
     out_of_fold_rows: NotRequired[int]  # the training rows among them, each judged by a model fitted without it
+    threshold_only: NotRequired[bool]  # these rows set only the threshold, and `data` describes those that fit the rest
     alerts: NotRequired[list[str]]  # about classes that fare far worse than the whole
     relabelled: NotRequired[Relabelling]
     selective_error_interval: Annotated[list[float], Meta(min_length=2, max_length=2)]

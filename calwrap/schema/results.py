@@ -216,6 +216,13 @@ class Requirement(TypedDict):
     blank_rows: NotRequired[int]  # if they bear on it
 
 
+class Mend(TypedDict):
+    """What to do about the main cause that a verdict names."""
+
+    text: str
+    command: str | None  # None where no one command can do it
+
+
 class Verdict(TypedDict):
     """Whether the file should ship, judged on the first set that was scored."""
 
@@ -223,6 +230,7 @@ class Verdict(TypedDict):
     text: str
     promises: list[PromiseCheck]
     objections: list[str]
+    mend: Mend | None
 
 
 class EvaluateResult(TypedDict):

@@ -1,6 +1,7 @@
 """Compute figures with intervals for each class, and find the classes that fare far worse than the whole."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,15 @@ from calwrap.scoring.outcomes import Outcomes
 FAR_WORSE = 3.0  # for an alert, the lower end of a class's rate must be this many times the overall rate
 LEAST_GAP = 0.1  # and this far above it
 MOST_ALERTS = 3
+
+
+@dataclass(frozen=True)
+class ClassAlert:
+    """A class that is too often missed, or too often a wrong answer."""
+
+    kind: str  # the option that would limit it: max_miss or max_error
+    name: str
+    finding: str  # a sentence
 
 
 def _compute_intervals(rates: Mapping[str, Rate], blank_rows: int) -> Intervals:
@@ -128,7 +138,16 @@ def _gather_figures(
 
 
 def list_class_alerts(figures: Mapping[str, ClassFigures], promises: Sequence[Promise]) -> list[str]:
-    """Return a sentence for each of the worst classes, with the option that helps. A promised rate raises no alert."""
+    """Return sentences on each of the worst classes, with the option that helps."""
+    texts = []
+    for alert in find_class_alerts(figures, promises):
+        ending = " to 10%" if alert.kind == "max_miss" else ""
+        texts.append(f"{alert.finding} {Flag(alert.kind, f'{alert.name}=0.1')} would limit that{ending}.")
+    return texts
+
+
+def find_class_alerts(figures: Mapping[str, ClassFigures], promises: Sequence[Promise]) -> list[ClassAlert]:
+    """Return the few classes that fare far worse than the whole, the worst first. A promised rate raises no alert."""
     promised: dict[tuple[str, str | None], float] = {(each["kind"], each["class"]): each["level"] for each in promises}
     ranked = []
     for kind, rate_key, rows_key in ("max_miss", "missed", "n"), ("max_error", "answer_error", "answers"):
@@ -142,8 +161,10 @@ def list_class_alerts(figures: Mapping[str, ClassFigures], promises: Sequence[Pr
             if lowest_with_clusters < clopper_pearson(mistakes, rows)[0] - 1e-9:
                 lowest = min(lowest, lowest_with_clusters)
             if lowest > max(far_worse, promised.get((kind, name), 0)):
-                ranked.append((kind == "max_miss", lowest, _word_alert(kind, name, mistakes, rows, overall)))
-    return [text for *_, text in sorted(ranked, reverse=True)[:MOST_ALERTS]]
+                ranked.append(
+                    (kind == "max_miss", lowest, _word_alert(kind, name, mistakes, rows, overall), kind, name)
+                )
+    return [ClassAlert(kind, name, text) for *_, text, kind, name in sorted(ranked, reverse=True)[:MOST_ALERTS]]
 
 
 def _count_mistakes(figures: Mapping[str, Any], rate_key: str, rows_key: str) -> tuple[int, int]:
@@ -154,9 +175,7 @@ def _count_mistakes(figures: Mapping[str, Any], rate_key: str, rows_key: str) ->
 
 def _word_alert(kind: str, name: str, mistakes: int, rows: int, overall: float) -> str:
     """Return the sentence about a class that is too often missed, or too often a wrong answer."""
-    option = Flag(kind, f"{name}=0.1")
     rates = f"({mistakes / rows:.1%}, against {overall:.1%} over all classes)"
     if kind == "max_miss":
-        finding = f'{mistakes:,} of the {rows:,} rows of "{name}" are missed: they get a wrong answer {rates}.'
-        return f"{finding} {option} would limit that to 10%."
-    return f'{mistakes:,} of the {rows:,} answers "{name}" are wrong {rates}. {option} would limit that.'
+        return f'{mistakes:,} of the {rows:,} rows of "{name}" are missed: they get a wrong answer {rates}.'
+    return f'{mistakes:,} of the {rows:,} answers "{name}" are wrong {rates}.'

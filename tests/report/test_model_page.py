@@ -1,21 +1,20 @@
+from pathlib import Path
+
 import pytest
 
 import calwrap
-from calwrap.inputs.images.sets import load
+from tests.graphs import pictures
 
-NAMES = ["<script>alert(1)</script>", "crème & $\\frac$", '"><img src=x onerror=alert(1)>', *"defghij"]
+NAMES = ["<script>alert(1)</script>", "crème & $\\frac$", '"><img src=x onerror=alert(1)>']
+TRAINED = Path(__file__).parents[1] / "format_4" / "photos.onnx"  # which holds the history of its training
 
 
 @pytest.fixture(scope="module")
-def report(exported, tmp_path_factory):
+def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    rows = load("digits").split("all")
-    images = rows.source.images(rows.index, 1)
-    calwrap.wrap(
-        exported, data=(images[:900], rows.labels[:900]), classes=NAMES, set_coverage=0.9, out=folder / "m.onnx"
-    )
-    options = {"shift": "T0,T1", "ood": "gaussian", "split": "all", "report": folder / "r.html"}
-    return folder / "r.html", calwrap.evaluate(folder / "m.onnx", data=(images[900:], rows.labels[900:]), **options)
+    calwrap.wrap(TRAINED, data=pictures(150), classes=NAMES, set_coverage=0.9, rehearse="off", out=folder / "m.onnx")
+    options = {"shift": "T0,T1", "ood": "gaussian", "report": folder / "r.html"}
+    return folder / "r.html", calwrap.evaluate(folder / "m.onnx", data=pictures(150, seed=1), **options)
 
 
 @pytest.mark.parametrize("width", [390, 1280])
@@ -29,7 +28,7 @@ def test_the_report_is_offline_fits_the_screen_and_keeps_names_as_text(browser, 
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("[...document.images].every((each) => each.naturalWidth > 0)")
     text = page.inner_text("body")
-    assert all(name in text for name in NAMES[:3]) and page.locator("script").count() == 0
+    assert all(name in text for name in NAMES) and page.locator("script").count() == 0
     assert page.locator(".verdict").bounding_box()["y"] < 250
     assert f"answers {result['sets']['T1']['coverage']:.1%} of inputs" in page.inner_text(".verdict")
     for heading in "Reliability", "Risk against coverage", "most confident mistakes", "Epoch by epoch", "set coverage":

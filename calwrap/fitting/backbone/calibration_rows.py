@@ -217,7 +217,13 @@ def read_calibration_dataset(data: object, reader: Reader, options: CalibrationO
     if text and not reader.reads_text:
         raise CalwrapError(f"{Flag('text')} is for a text model, and this one takes {reader.describe_input()}.")
     roles = build_roles(options, text)
-    dataset = read_labelled(data, options.labels, roles, reader, options.download, options.is_promising)
+    try:
+        dataset = read_labelled(data, options.labels, roles, reader, options.download, options.is_promising)
+    except CalwrapError as error:
+        if options.by and "," in options.by and options.by in str(error):
+            first = Flag("by", parse_column_names(options.by)[0])
+            error.args = (f"{error} A guarantee holds within the groups of one column, as in {first}.",)
+        raise
     if options.id is None and reader.reading.id_column and dataset.pick_trial_rows().ids is None:
         finding = f'The file was made with the id column "{reader.reading.id_column}", and {dataset.title} has none'
         if options.is_promising:

@@ -48,32 +48,28 @@ class LabelledRowsRecord:
     bands: Sequence[float] = ()  # the edges of the bands into which a numeric `--by` column is cut
 
 
-def build_calibration(
+def build_manifest(
     model: UncalibratedModel,
     fitted: FittedHead,
     labelled: LabelledRowsRecord,
     goals: Goals,
     options: CalibrationOptions,
     adaptation: Adaptation | None = None,
-) -> Calibration:
-    """Return a fitted head's graph with the manifest and the other records that its file will hold.
-
-    Every manifest is made here.
-    """
+) -> Manifest:
+    """Return the manifest of a fitted head. Every new head's manifest is made here."""
     head = fitted.head
-    judged = fitted.judged
-    multi_label = not judged.label_kind.is_exclusive
-    manifest = Manifest(
+    multi_label = not fitted.decision.outcomes.label_kind.is_exclusive
+    return Manifest(
         format=FORMAT,
         classes=model.classes,
         multi_label=multi_label,
         temperature=head.scaling.score_map.temperature,
         correction="per label" if multi_label else head.scaling.score_map.correction,
         threshold=head.decision.threshold,
-        expected_coverage=_measure_coverage(fitted),
+        expected_coverage=measure_coverage(fitted),
         novelty_threshold=head.novelty_threshold,
         column_gate=bool(head.column_gate),
-        guarantee=_record_guarantee(fitted, labelled, options),
+        guarantee=record_guarantee(fitted, labelled.data.rows, labelled.bands, options),
         set_coverage=options.set_coverage,
         promises=fitted.decision.promises,
         costs=_record_costs(goals.costs),
@@ -91,12 +87,23 @@ def build_calibration(
         data=labelled.data,
         calibration=labelled.figures,
     )
+
+
+def build_calibration(
+    model: UncalibratedModel,
+    fitted: FittedHead,
+    labelled: LabelledRowsRecord,
+    goals: Goals,
+    options: CalibrationOptions,
+    adaptation: Adaptation | None = None,
+) -> Calibration:
+    """Return a fitted head's graph with the manifest and the other records that its file will hold."""
+    manifest = build_manifest(model, fitted, labelled, goals, options, adaptation)
+    head = fitted.head
     graph = head.build()
-    baseline = (
-        None
-        if multi_label
-        else AdaptationBaseline(head.scaling.score_map, ClassMedians.from_outcomes(judged, head.classes))
-    )
+    baseline = None
+    if not manifest.multi_label:
+        baseline = AdaptationBaseline(head.scaling.score_map, ClassMedians.from_outcomes(fitted.judged, head.classes))
     fitted_rows = (
         labelled.fitted_rows if labelled.data.sketch else provenance.replace_hashes_with_filters(labelled.fitted_rows)
     )
@@ -107,33 +114,31 @@ def build_calibration(
         head=head_with_layer,
         baseline=baseline,
         fitted_rows=fitted_rows,
-        expectation=_fit_expectation(fitted, manifest, options),
+        expectation=fit_expectation(fitted, manifest, options.gate_rate),
     )
 
 
-def _measure_coverage(fitted: FittedHead) -> float:
+def measure_coverage(fitted: FittedHead) -> float:
     """Return the share of the calibration rows that are answered, in the class mix of any prior."""
     rows = fitted.evidence.take_part(fitted.decision.outcomes, fitted.judged_rows, fitted.head)
     prior = fitted.head.prior
     return float(np.average(rows.answered, weights=prior.weigh(rows.labels) if prior else None))
 
 
-def _record_guarantee(
-    fitted: FittedHead, labelled: LabelledRowsRecord, options: CalibrationOptions
+def record_guarantee(
+    fitted: FittedHead, rows: int, bands: Sequence[float], options: CalibrationOptions
 ) -> Guarantee | None:
     """Return the manifest's record of a plain `--max-error`, with any groups that it holds in, or None without one."""
     if not (options.error_limits and options.error_limits.plain):
         return None
     tested = sum(promise["rows"] for promise in fitted.decision.promises if promise["kind"] == "max_error")
-    guarantee = Guarantee(
-        max_error=options.error_limits.plain, delta=options.delta, rows=labelled.data.rows, tested_rows=tested
-    )
+    guarantee = Guarantee(max_error=options.error_limits.plain, delta=options.delta, rows=rows, tested_rows=tested)
     if options.by:
         small = _count_small_groups(fitted)
         named = [name for name, clusters in small.items() if clusters >= LEAST_NAMED]
         guarantee |= {
             "by": options.by,
-            "bands": list(labelled.bands),
+            "bands": list(bands),
             "groups": fitted.decision.groups,
             "small_groups": named,
             "unnamed_groups": len(small) - len(named),
@@ -150,16 +155,14 @@ def _count_small_groups(fitted: FittedHead) -> dict[str, int]:
     return {name: len(np.unique(clusters[groups == name])) for name in names}
 
 
-def _fit_expectation(fitted: FittedHead, manifest: Manifest, options: CalibrationOptions) -> Expectation:
+def fit_expectation(fitted: FittedHead, manifest: Manifest, gate_rate: float) -> Expectation:
     """Return what `monitor` should expect of the file's answers, from a sample of the calibration rows."""
     rows = fitted.evidence.rows
     most = max(2000, MOST_CELLS // len(manifest.classes))
     sample = np.sort(np.random.default_rng(0).permutation(fitted.reported_rows())[:most])
     labels = None if manifest.adaptation else rows.labels[sample]
     clusters = None if rows.clusters is None else rows.clusters[sample]
-    return Expectation.fit(
-        fitted.evidence.compute_answers(fitted.head, sample), manifest, options.gate_rate, labels, clusters
-    )
+    return Expectation.fit(fitted.evidence.compute_answers(fitted.head, sample), manifest, gate_rate, labels, clusters)
 
 
 def _record_prior(prior: Prior) -> PriorRecord:
