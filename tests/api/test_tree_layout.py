@@ -53,3 +53,14 @@ def test_a_rare_class_keeps_its_tiny_probabilities(rare):
     model = RandomForestClassifier(TREES, bootstrap=False, class_weight={rare: 1e-5, 1 - rare: 1}).fit(inputs, labels)
     _, run = run_graph(model, inputs)
     np.testing.assert_allclose(run(inputs), model.predict_proba(inputs), rtol=1e-5)
+
+
+def test_no_node_has_only_tests_of_equality():
+    """ONNX Runtime 1.22 sends rows to the wrong leaves in such a node, and a file may be run on it."""
+    codes = np.arange(400.0)[:, None] % 8
+    model = LGBMClassifier(n_estimators=3, min_data_per_group=5, verbose=-1)
+    model.fit(codes, codes[:, 0] % 3 == 0, categorical_feature=[0])
+    nodes = convert(model, OwnRows(codes, [], [])).model.graph.node
+    (modes,) = (set(each.strings) for node in nodes for each in node.attribute if each.name == "nodes_modes")
+    assert modes == {b"BRANCH_EQ", b"BRANCH_GT", b"LEAF"}
+    np.testing.assert_allclose(run_graph(model, codes)[1](codes), model.predict_proba(codes), atol=1e-6)

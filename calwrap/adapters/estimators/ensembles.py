@@ -135,11 +135,38 @@ def _sum_in_groups(add: Builder, ensemble: Ensemble, matrix: str) -> str:
 
 def _add_ensemble(add: Builder, ensemble: Ensemble, matrix: str) -> str:
     """Add one node that holds all these trees."""
+    if np.isin(ensemble.nodes.modes, [b"LEAF", b"BRANCH_EQ"]).all():
+        ensemble = _append_idle_tree(ensemble)
     total = add(OPERATOR, matrix, domain=ML, n_targets=ensemble.targets)
     attributes = {f"nodes_{name}": values for name, values in vars(ensemble.nodes).items()}
     attributes |= {f"target_{name}": values for name, values in vars(ensemble.weights).items()}
     add.nodes[-1].attribute.extend(_make_attribute(name, values, ensemble.dtype) for name, values in attributes.items())
     return total
+
+
+def _append_idle_tree(ensemble: Ensemble) -> Ensemble:
+    """Return the trees and one more, which tests a threshold and adds nothing.
+
+    ONNX Runtime 1.22 turns some tests of equality into tests of a set. Where a node has no other kind of test, it then
+    takes them all for one kind, and rows reach the wrong leaves.
+    """
+    tree = ensemble.tree_count
+    nodes: dict[str, list] = {
+        "treeids": [tree] * 3,
+        "nodeids": [0, 1, 2],
+        "featureids": [0, 0, 0],
+        "values": [0.0, 0.0, 0.0],
+        "modes": [b"BRANCH_GT", b"LEAF", b"LEAF"],
+        "truenodeids": [2, 0, 0],
+        "falsenodeids": [1, 0, 0],
+        "missing_value_tracks_true": [0, 0, 0],
+    }
+    weights: dict[str, list] = {"treeids": [tree] * 2, "nodeids": [1, 2], "ids": [0, 0], "weights": [0.0, 0.0]}
+    return replace(
+        ensemble,
+        nodes=Nodes(**{name: np.append(values, nodes[name]) for name, values in vars(ensemble.nodes).items()}),
+        weights=Weights(**{name: np.append(values, weights[name]) for name, values in vars(ensemble.weights).items()}),
+    )
 
 
 def _make_attribute(name: str, values: np.ndarray, dtype: np.dtype) -> AttributeProto:
