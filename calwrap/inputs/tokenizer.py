@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -91,21 +92,22 @@ class Tokenizer:
         """
         most_letters = LETTERS_FOR_A_TOKEN * self.most_tokens
         encodings = self._encode(texts, most_letters)
-        lengths = np.array(list(map(len, encodings)))
+        lengths = np.fromiter(map(len, encodings), int, len(encodings))
         fixed_length = self._ports[0].shape[1]
         mask = np.arange(fixed_length or max(1, lengths.max())) < lengths[:, None]
         if fixed_length and self._pads_left:
             mask = mask[:, ::-1]
         by_role = {"mask": mask, "ids": np.full(mask.shape, self._pad), "types": np.zeros(mask.shape, int)}
-        by_role["ids"][mask] = [token for encoding in encodings for token in encoding.ids]
-        by_role["types"][mask] = [type_id for encoding in encodings for type_id in encoding.type_ids]
+        by_role["ids"][mask] = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), int)
+        if "types" in map(find_port_role, self._ports):
+            by_role["types"][mask] = np.fromiter(chain.from_iterable(encoding.type_ids for encoding in encodings), int)
         by_role["positions"] = np.broadcast_to(np.arange(mask.shape[1]), mask.shape)
-        is_truncated = []
-        for encoding, *row_texts in zip(encodings, *texts, strict=True):
-            is_truncated.append(bool(encoding.overflowing) or max(map(len, row_texts)) > most_letters)
+        is_truncated = np.array([bool(encoding.overflowing) for encoding in encodings])
+        for column in texts:
+            is_truncated |= np.fromiter(map(len, column), int, len(column)) > most_letters
         feeds = {port.name: by_role[find_port_role(port)].astype(port.dtype) for port in self._ports}
         feeds[LENGTHS] = np.full(len(lengths), fixed_length) if fixed_length else lengths.clip(1)
-        feeds[TRUNCATED] = np.array(is_truncated)
+        feeds[TRUNCATED] = is_truncated
         return feeds
 
     def _encode(self, texts: Sequence[np.ndarray], most_letters: int) -> list[Any]:
