@@ -48,6 +48,7 @@ class Feeder:
     spec: InputSpec
     ports: Sequence[Port]
     metadata: Mapping[str, str]  # the file's, which holds any tokenizer and the categories of a table
+    batch_growth: int = 1  # batches are this many times as large as usual
 
     counts_words: ClassVar[bool] = False  # the file can refuse a text that has too few known words
     rows_in_a_run: ClassVar[int] = 64  # the default batch size when predicting
@@ -71,6 +72,10 @@ class Feeder:
     def gate_categories(self) -> Sequence[Sequence[str]] | None:
         """The values that the model knows for each column of a table, or None if a gate can read no columns."""
         return None
+
+    def size_for_cascade(self, kept: float) -> "Feeder":
+        """Return the feeder for a whole cascade, whose first model keeps this share of the rows."""
+        return self
 
     def make_feeds(self, columns: Columns, index: np.ndarray) -> Feeds:
         """Return the graph's inputs for the rows at `index`."""

@@ -5,7 +5,7 @@ Feeds are the arrays that a graph is run on, by input name, and a feeder makes t
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ WORDS_FOR_A_TOPIC = 6  # a shorter sentence, such as "Not good at all!", could b
 SORTED_TEXTS = 512  # how many texts are sorted by length together
 CPU_TOKENS = 1024  # the most tokens in a batch. More run no faster on a CPU, and attention's memory grows with them
 GPU_TOKENS = 2**15
+MOST_GROWTH = 4  # of a cascade's batches. It bounds their memory where every row is handed over
 MOST_PADDING = 0.05  # on a CPU, a text is padded by at most this share of the longest in its batch
 
 
@@ -43,6 +44,12 @@ class TextFeeder(Feeder):
     def scoring_rows(self) -> int:
         """How many rows to prepare at a time for a backbone."""
         return SORTED_TEXTS
+
+    def size_for_cascade(self, kept: float) -> Feeder:
+        """Return a feeder whose batches are so much larger that the rows which are handed over fill a usual one."""
+        if self.tokenizer is None:
+            return self
+        return replace(self, batch_growth=int(1 / max(1 - kept, 1 / MOST_GROWTH)))
 
     def _get_tokenizer_for(self, columns: Columns) -> Tokenizer | None:
         """Return the tokenizer, or None if the rows are token ids already or the model takes strings."""
@@ -64,7 +71,8 @@ class TextFeeder(Feeder):
     def split_batches(self, feeds: Feeds, most_rows: int, on_cpu: bool) -> Iterator[Batch]:
         """Yield the feeds in batches of at most `most_rows`, or of fewer where that runs faster."""
         if LENGTHS in feeds:
-            return _split_by_length(feeds, most_rows, on_cpu)
+            most_tokens = self.batch_growth * CPU_TOKENS if on_cpu else GPU_TOKENS
+            return _split_by_length(feeds, most_rows, most_tokens, on_cpu)
         return super().split_batches(feeds, most_rows, on_cpu)
 
     def make_excerpts(self, rows: Rows, seed: int) -> Rows | None:
@@ -112,14 +120,13 @@ def list_excerpts(text: str) -> list[str]:
     return [sentence for sentence in sentences if len(sentence.split()) >= WORDS_FOR_A_TOPIC] or sentences
 
 
-def _split_by_length(feeds: Feeds, most_rows: int, on_cpu: bool) -> Iterator[Batch]:
+def _split_by_length(feeds: Feeds, most_rows: int, most_tokens: int, on_cpu: bool) -> Iterator[Batch]:
     """Yield batches of texts of like length, so that little of the work is on padding.
 
     The feeds are padded on the right, so each batch is cut to the length of its longest text.
     """
     order = np.argsort(-feeds[LENGTHS], kind="stable")
     lengths = feeds[LENGTHS][order]
-    most_tokens = CPU_TOKENS if on_cpu else GPU_TOKENS
     start = 0
     while start < len(order):
         longest = int(lengths[start])

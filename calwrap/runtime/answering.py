@@ -34,7 +34,7 @@ def choose_run_batch_size(model: LoadedModel, given: int | None) -> int:
     """Return the batch size that was given, if it is valid, or else the model's default."""
     if given is not None:
         check_count(Flag("batch_size"), given, 1)
-    return given or model.feeder.rows_in_a_run
+    return given or model.feeder.rows_in_a_run * model.feeder.batch_growth
 
 
 def compute_outputs(model: LoadedModel, given: Any, batch_size: int) -> dict[str, np.ndarray]:

@@ -55,6 +55,8 @@ class LoadedModel:
         self.inputs = list(map(_read_port, self.session.inputs))
         self.outputs = list(map(_read_port, self.session.outputs))
         self.feeder = restore_feeder(self.manifest, self.inputs, self.session.metadata)
+        if self.manifest.cascade:
+            self.feeder = self.feeder.size_for_cascade(self.manifest.cascade["kept"])
         self.reader = restore_reader(self.manifest, self.feeder)
         self.single_row_feeder = SingleRowFeeder.for_reader(self.reader)
         if reaches_cuda(choose_device_for_file(self.manifest, device)):
