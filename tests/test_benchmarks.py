@@ -33,6 +33,7 @@ FIGURES = {
     "medium_shifts": r"\| `ce` \| \d?\.\d+",
     "monitoring_rates": r"worse in \d+ of \d+ draws",
     "photo_gate": r"\| Mean of 3 pairs \| \d",
+    "photo_speed": rf"(?s)cascade: \d+ MB, accuracy \d.*photo model, cascade \| .* {RATIO}",
     "photo_training": rf"(?s)Accuracy on webcam: \d.*fits and exports {RATIO}",
     "out_of_fold": r"Out-of-fold logits answer [+-]\d",
     "out_of_fold_promise": r"Broken in [\d.]+% of 3 sets",
