@@ -30,7 +30,7 @@ LOOSER_ERRORS = (0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3)  # tried in turn w
 MISS_LIMIT = 0.1
 ROW_MARGIN = 5  # a class surely has the rows to certify its misses if it has this many times the fewest
 ROWS_FOR_A_GATE = 500  # with fewer, a new file may have no gate on its features
-SPENT_ROWS = "These rows then stop being test rows, so judge the new file on others."
+SPENT_ROWS = "Judge the new file on other rows, since these stop being test rows."
 ADVICE = {
     Remedy.CHECK_INPUTS: "Check the order of the classes, and that these rows are prepared as those in training were.",
     Remedy.RETRAIN: "No calibration mends that. The model must be trained again, on more rows like these.",
@@ -120,7 +120,8 @@ class Mender:
             text = f"These rows cannot certify that limit in each group. Label more, and wrap it with {Flag('by')}."
             return Mend(text=text, command=None)
         column = max(trials, key=lambda each: trials[each].threshold)
-        return self._offer(f"Certify that limit within each group of {column} that is large enough.", trials[column])
+        advice = f"Certify the limit of {100 * limit:g}% within each group of {column} that is large enough."
+        return self._offer(advice, trials[column])
 
     def _limit_misses(self, name: str) -> Mend:
         """Return how to limit a class's misses. Abstaining can always do that, given enough of its rows."""

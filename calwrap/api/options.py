@@ -56,7 +56,7 @@ class WrapOptions(ModelOptions):
     threshold_only: bool = option(
         False,
         ANSWERS,
-        "Keep all of this calwrap file but its threshold, and set that on rows which it has not seen.",
+        "Keep all of this calwrap file but its threshold, and set that on {data}.",
         kind="switch",
         clashes={"same": "one keeps the file's head, and the other fits it again"},
     )

@@ -255,7 +255,7 @@ def wrap(
         std: What they are then divided by. [default: 1]
         distributed: The ranks of a torchrun job share the work.
         same: Start from the options that this calwrap file was made with.
-        threshold_only: Keep all of this calwrap file but its threshold, and set that on rows which it has not seen.
+        threshold_only: Keep all of this calwrap file but its threshold, and set that on data=.
         source_output: The output that holds the class scores.
         out: The file to write. [default: MODEL's name, ending in .calibrated.onnx]
 

@@ -49,7 +49,7 @@ def reopen_stages(file: CalibratedFile, backbone: Backbone, options: WrapOptions
     _check_request(file, options)
     manifest = file.manifest
     reader = restore_reader(manifest, backbone.feeder)
-    dataset = read_calibration_dataset(options.data, reader, options)
+    dataset = read_calibration_dataset(manifest.data.name if options.data is None else options.data, reader, options)
     check_label_kind(dataset.title, dataset.pick_trial_rows().label_kind, manifest)
     data = choose_calibration_data(dataset, manifest.classes, options.is_promising, read_training_record(file))
     return keep_stages(file, backbone, reader, set_aside_seen(data, options.is_promising), options)

@@ -4,6 +4,7 @@ No file is written. Options that differ only in a level share every stage of the
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,6 @@ from calwrap.api.calibrating import prepare_for_fitting
 from calwrap.api.options import WrapOptions
 from calwrap.api.threshold_only import reopen_stages
 from calwrap.api.wrap import add_earlier_options, reopen_inputs, reopen_model
-from calwrap.data.rows import WHOLE
 from calwrap.evaluation.harness import SHIFTED, Evaluation, ScoredSet
 from calwrap.evaluation.options import EvaluateOptions
 from calwrap.evaluation.wrap_commands import format_wrap_command, select_row_keywords
@@ -24,7 +24,6 @@ from calwrap.formatting.promise_wording import list_lost_safeguards
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.manifest import Manifest
-from calwrap.scoring.label_checks import find_fitted_rows
 from calwrap.scoring.outcomes import Outcomes, run_head
 from calwrap.system.notices import quietly
 
@@ -48,42 +47,38 @@ class Trials:
         self._evaluation = evaluation
         self._options = options
         self._stages: dict[tuple[object, ...], UndecidedModel | None] = {}
-        rows = next(iter(evaluation.sets.values())).rows
-        # Where the data has splits, `wrap` takes `val`. The file has seen that, so it must be fitted again.
-        self.can_move_threshold = (
-            evaluation.data["split"] == WHOLE
-            and find_obstacle(evaluation.file) is None
-            and not find_fitted_rows(evaluation.file, rows).serious
-        )
 
     def run(self, goals: Mapping[str, Any], refit: bool = False) -> Trial | None:
         """Return the trial of these options of `wrap`, or None if `wrap` would refuse them.
 
-        Only the threshold moves where that is possible, unless `refit` asks for a whole new head.
+        Only the threshold moves where the file and the rows allow that, unless `refit` asks for a whole new head.
         """
-        mode = "threshold_only" if self.can_move_threshold and not refit else "same"
+        modes = ["same"] if refit or find_obstacle(self._evaluation.file) else ["threshold_only", "same"]
+        with quietly(), suppress(CalwrapError):
+            for mode in modes:
+                options = self._make_options(mode, goals)
+                if undecided := self._find_stages(options):
+                    command = format_wrap_command(self._options, mode, goals)
+                    return self._measure(decide(undecided, options), options, command)
+        return None
+
+    def _make_options(self, mode: str, goals: Mapping[str, Any]) -> WrapOptions:
+        """Return the options that `wrap` would make of the command, with those that it repeats from the file."""
         given = {"model": self._options.model, mode: True, **select_row_keywords(self._options), **goals}
         given |= {"device": self._options.device, "batch_size": self._options.batch_size}
-        with quietly():
-            try:
-                options = WrapOptions(**add_earlier_options(given, self._evaluation.file.manifest))
-                undecided = self._find_stages(options)
-                if undecided is None:
-                    return None
-                fitted = decide(undecided, options)
-            except CalwrapError:
-                return None
-            return self._measure(fitted, options, format_wrap_command(self._options, mode, goals))
+        return WrapOptions(**add_earlier_options(given, self._evaluation.file.manifest))
 
     def _find_stages(self, options: WrapOptions) -> UndecidedModel | None:
-        """Return all that comes before the decision, or None if that was refused before. It is fitted only once."""
+        """Return all that comes before the decision, or None if `wrap` would refuse that. It is fitted only once."""
         key = (options.threshold_only, bool(options.error_limits), options.max_miss is None, options.by)
         if key not in self._stages:
-            self._stages[key] = None
-            if options.threshold_only:
-                self._stages[key] = reopen_stages(self._evaluation.file, self._evaluation.backbone, options)
-            else:
-                self._stages[key] = _refit_stages(options)
+            try:
+                if options.threshold_only:
+                    self._stages[key] = reopen_stages(self._evaluation.file, self._evaluation.backbone, options)
+                else:
+                    self._stages[key] = _refit_stages(options)
+            except CalwrapError:
+                self._stages[key] = None
         return self._stages[key]
 
     def _measure(self, fitted: FittedModel, options: WrapOptions, command: str) -> Trial:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from calwrap.calibration.rates import clopper_pearson
 from calwrap.data.new_classes import describe_class_counts
 from calwrap.evaluation.requirements import describe_missed_limit
 from calwrap.formatting.promise_wording import describe_promise_check
@@ -24,6 +25,11 @@ MOST_NAMED = 3  # of the classes, groups or promises that share one fault
 ROUGH_ECE = 0.08  # a larger calibration error is a doubt
 MANY_REFUSED = 0.15  # so much more of the rows refused than in calibration is a doubt
 MOST_REFUSED = 0.5  # and this much rules the file out
+REFUSALS = {
+    "novel": "It refuses {} of these rows as novel: they are unlike the rows that it was calibrated on.",
+    "unsure": "It is too unsure to answer {} of these rows.",
+    "invalid": "The model gives no usable scores for {} of these rows.",
+}
 
 Figures = Mapping[str, Any]  # of one set, with its classes as a list
 
@@ -62,7 +68,7 @@ def find_concerns(
     others = [
         *_find_broken_promises(checks),
         *_find_missed_limits(requirements),
-        *_find_lost_classes(figures, is_explained=bool(causes)),
+        *_find_lost_classes(figures, is_explained=any(cause.rules_out for cause in causes)),
         *_find_weak_accuracy(figures, model),
         *_find_blank_rows(figures),
         *_find_unpromised_groups(figures, model, has_groups),
@@ -82,25 +88,25 @@ def find_concerns(
 
 
 def _find_refusals(figures: Figures, model: ManifestJson) -> Iterator[Concern]:
-    """Yield a concern if the file answers nothing, or far fewer of these rows than of its calibration rows."""
+    """Yield a concern if the file answers nothing, or refuses far more of these rows than of its calibration rows."""
     coverage = figures["coverage"]
     usually_refused = model["calibration"]["refused"]
     excess = {reason: share - usually_refused.get(reason, 0) for reason, share in figures["refused"].items()}
     reason = max(excess, key=excess.__getitem__)
+    refused = figures["refused"][reason]
+    least_refused = clopper_pearson(round(refused * figures["n"]), figures["n"])[0]
+    is_far_more = least_refused - usually_refused.get(reason, 0) > MANY_REFUSED
     is_far_fewer = model["expected_coverage"] - figures["intervals"]["coverage"][1] > MANY_REFUSED
-    is_often_novel = max(excess["novel"], excess["invalid"]) > MOST_REFUSED
-    if coverage and not (is_far_fewer or is_often_novel):
+    # A prior or an adaptation changes how often the file is unsure, so there its expected coverage is the guide.
+    if coverage and not is_far_fewer and (reason == "unsure" or not is_far_more):
         return
-    refused = format_percent(figures["refused"][reason])
-    causes = {
-        "novel": f"It refuses {refused} of these rows as novel: they are unlike the rows that it was calibrated on.",
-        "unsure": f"It is too unsure to answer {refused} of these rows.",
-        "invalid": f"The model gives no usable scores for {refused} of these rows.",
-    }
-    answered = f"only {format_percent(coverage)}" if coverage else "none"
-    text = f"{causes[reason]} It answers {answered}, where {format_percent(model['expected_coverage'])} was expected."
-    remedy = Remedy.CHECK_INPUTS if reason == "invalid" else Remedy.CALIBRATE
-    yield Concern(text, not coverage or sum(excess.values()) > MOST_REFUSED or is_often_novel, remedy)
+    answered = format_percent(coverage) if coverage else "none"
+    sentences = [
+        REFUSALS[reason].format(format_percent(refused)),
+        f"It answers {answered}, where {format_percent(model['expected_coverage'])} was expected.",
+    ]
+    rules_out = not coverage or max(excess[reason], sum(excess.values())) > MOST_REFUSED
+    yield Concern(" ".join(sentences), rules_out, Remedy.CHECK_INPUTS if reason == "invalid" else Remedy.CALIBRATE)
 
 
 def _find_new_classes(figures: Figures) -> Iterator[Concern]:

@@ -1,7 +1,8 @@
 """`--threshold-only`: take the stages of an existing file's head as they are, so that only the decision is fitted.
 
 The stages were fitted before the new rows were seen, so those rows can certify a threshold exactly as any `test` rows
-do. The backbone runs over them and over nothing else.
+do. The backbone runs over them and over nothing else. A coverage promises nothing, so the file's own `val` split may
+set that too.
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from calwrap.calibration.score_map import ScoreMap
 from calwrap.data.groups import find_band_edges
+from calwrap.data.rows import Rows
 from calwrap.fitting.backbone.calibration_rows import CalibrationData
 from calwrap.fitting.backbone.scored_model import ScoredModel, score_calibration_rows
 from calwrap.fitting.backbone.uncalibrated import UncalibratedModel
@@ -27,7 +29,7 @@ from calwrap.inputs.images.shifts import CLEAN
 from calwrap.inputs.reader import Reader
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.flags import Flag
-from calwrap.schema.manifest import FORMAT
+from calwrap.schema.manifest import FORMAT, Manifest
 from calwrap.scoring.backbone import Backbone
 from calwrap.scoring.clusters import find_labelled_clusters
 from calwrap.scoring.label_checks import find_fitted_rows
@@ -36,8 +38,8 @@ from calwrap.system.notices import warn
 
 
 @dataclass(frozen=True)
-class _UnseenEvidence(Evidence):
-    """Rows that no stage was fitted on. They need no folds, and the head is run over them once for each threshold."""
+class _KeptEvidence(Evidence):
+    """Rows for stages that are not fitted again. They need no folds, so the head runs once for each threshold."""
 
     by_threshold: dict[float, Outcomes] = field(default_factory=dict)
 
@@ -63,6 +65,18 @@ def find_obstacle(file: CalibratedFile) -> str | None:
     if manifest.format != FORMAT or find_threshold_node(file.head, manifest.threshold) is None:
         return "was made by an earlier version"
     return None
+
+
+def is_own_val_split(manifest: Manifest, rows: Rows) -> bool:
+    """Return whether these are the `val` rows that the file was calibrated on, and its gate did not learn from them.
+
+    Rows that taught the gate, a last layer or a first model look more familiar than new ones would.
+    """
+    figures = manifest.calibration
+    taught_gate = figures.get("reference_rows") or figures.get("out_of_fold_rows")
+    has_taught = taught_gate or manifest.learning or manifest.cascade
+    is_first_fit = not figures.get("threshold_only")  # later figures no longer say what the `val` rows taught
+    return is_first_fit and not has_taught and rows.fingerprint == manifest.data.fingerprints.get("val")
 
 
 def keep_stages(
@@ -92,13 +106,15 @@ def keep_stages(
     assert threshold_node is not None
     scaling = Scaling(ScoreMap(manifest.temperature))
     head = StoredHead(len(manifest.classes), scaling, graph=file.head, threshold_node=threshold_node)
-    stages = FittedStages([head] * (FOLDS + 1), _UnseenEvidence(**vars(evidence)), manifest.rehearsal, flexible=False)
+    stages = FittedStages([head] * (FOLDS + 1), _KeptEvidence(**vars(evidence)), manifest.rehearsal, flexible=False)
     return UndecidedModel(scored, stages, first_heads=None)
 
 
 def _exclude_fitted_rows(file: CalibratedFile, data: CalibrationData, promising: bool) -> CalibrationData:
     """Return the data without the few rows that the file was fitted on. Refuse it if they are many."""
     data = data.exclude_training_rows(promising)
+    if not promising and is_own_val_split(file.manifest, data.rows):
+        return data
     overlap = find_fitted_rows(file, data.rows)
     finding = "These rows include what the file was trained or calibrated on"
     if overlap.serious:

@@ -43,7 +43,7 @@ def sort_worst_first(checks: list[PromiseCheck]) -> list[PromiseCheck]:
 
 def describe_losses(losses: Sequence[str]) -> str:
     """Return a sentence on what a new file would lack, or nothing if it would lack nothing."""
-    return f"The new file would lose {join_names(losses, 5)}." if losses else ""
+    return f"It would lose {join_names(losses, 5)}." if losses else ""
 
 
 def list_lost_safeguards(old: Manifest, new: Manifest) -> list[str]:

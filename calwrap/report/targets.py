@@ -33,7 +33,6 @@ class Targets:
     """The targets that are within a file's reach."""
 
     previews: Sequence[Preview]
-    threshold_only: bool  # their commands keep the rest of the file
     most_answered: float | None  # the highest coverage, where that rules some targets out
 
 
@@ -50,13 +49,12 @@ def _write_caption(targets: Targets) -> str:
     if not targets.previews:
         return " ".join(sentences)
     if any(preview.spends_rows for preview in targets.previews):
-        change = "sets a new threshold" if targets.threshold_only else "calibrates the file again"
         sentences.append(
-            f"Each command {change} on the rows that this report scored, and prints the figures of its preview. "
+            "Each command sets its threshold on the rows that this report scored, and prints its preview's figures. "
             "Those rows then stop being test rows: judge the new file on others."
         )
     else:
-        sentences.append("Each command calibrates on the validation split, so these rows stay test rows.")
+        sentences.append("Each command sets its threshold on the validation split, so these rows stay test rows.")
     return " ".join(sentences)
 
 

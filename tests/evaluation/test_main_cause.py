@@ -88,3 +88,10 @@ def test_swapped_classes_are_the_cause_of_all_else_and_a_good_file_needs_no_mend
     verdict = judge("m.onnx", rows.rename(columns={"late": "prompt", "prompt": "late"}))
     assert verdict["objections"] == ["It is right less often than a guess would be."]
     assert verdict["mend"]["text"].startswith("Check the order of the classes")
+
+
+def test_novel_rows_are_named_even_where_few_answers_were_expected():
+    write_table_model("their.onnx")
+    calwrap.wrap("their.onnx", data=draw_table(1500, 0), classes=CLASSES, coverage=0.3, out="m.onnx")
+    verdict = judge("m.onnx", draw_table(1500, 1, giants=0.3))
+    assert verdict["ship"] == "doubtful" and "as novel" in verdict["text"].split(". ")[1]

@@ -91,3 +91,16 @@ def test_what_a_threshold_alone_cannot_do_is_refused(earlier, given, message):
     with pytest.raises(CalwrapError, match=message):
         calwrap.wrap("m.onnx", threshold_only=True, **{"data": draw_scores(1000, 1)} | given)
     assert not Path("m.calibrated.onnx").exists()
+
+
+def test_its_own_val_split_can_set_a_coverage_but_certify_nothing():
+    splits = {"train": draw_scores(100, 0), "val": draw_scores(1000, 1), "test": draw_scores(500, 2)}
+    Path("rows").mkdir()
+    for name, rows in splits.items():
+        rows.to_csv(f"rows/{name}.csv", index=False)
+    calwrap.wrap(data="rows", classes=CLASSES, out="m.onnx")
+    made = calwrap.wrap("m.onnx", threshold_only=True, data="rows", coverage=0.6)
+    assert "1,000 calibration rows (val), which it was fitted on" in repr(made)
+    assert calwrap.evaluate(made["path"], data="rows")["sets"]["T0"]["coverage"] == pytest.approx(0.6, abs=0.07)
+    with pytest.raises(CalwrapError, match="needs rows that it has not seen"):
+        calwrap.wrap("m.onnx", threshold_only=True, data="rows", max_error=0.1)

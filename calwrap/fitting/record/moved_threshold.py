@@ -6,6 +6,7 @@ from calwrap import __version__
 from calwrap.data import provenance
 from calwrap.fitting.checks.advice import advise
 from calwrap.fitting.fitted_models import FittedModel
+from calwrap.fitting.kept_stages import is_own_val_split
 from calwrap.fitting.options.declared import CalibrationOptions
 from calwrap.fitting.options.remembered import record_options
 from calwrap.fitting.record.baseline import Calibration
@@ -50,10 +51,16 @@ def record_moved_threshold(earlier: Calibration, fitted: FittedModel, options: C
 
     figures = measure_calibration_figures(fitted_head, fitted.goals, options)
     figures["method"] = manifest.calibration["method"]
-    figures["threshold_only"] = True
     if manifest.costs:
         figures["cost"] = fitted_head.reported_outcomes().mean_cost(manifest.costs)
-    fingerprints = manifest.data.fingerprints | {"threshold": rows.fingerprint}
+    fingerprints = manifest.data.fingerprints
+    fitted_rows = earlier.fitted_rows
+    if is_own_val_split(earlier.manifest, rows):
+        figures["cross_fitted"] = False
+    else:
+        figures["threshold_only"] = True
+        fingerprints = fingerprints | {"threshold": rows.fingerprint}
+        fitted_rows = provenance.add_fitted_rows(fitted_rows, rows)
     data_record = replace(manifest.data, fingerprints=fingerprints, id_column=manifest.reading.id_column)
     manifest = replace(manifest, calibration=figures, data=data_record)
     advise(manifest, fitted_head, fitted.goals, scored.model.reader)
@@ -64,7 +71,7 @@ def record_moved_threshold(earlier: Calibration, fitted: FittedModel, options: C
         earlier,
         manifest=manifest,
         head=fitted_head.head.build(),
-        fitted_rows=provenance.add_fitted_rows(earlier.fitted_rows, rows),
+        fitted_rows=fitted_rows,
         expectation=fit_expectation(fitted_head, manifest, gate_rate),
     )
     return FileParts(
