@@ -207,15 +207,15 @@ def _find_unpromised_groups(figures: Figures, model: ManifestJson, has_groups: b
         return
     if "by" in guarantee and not has_groups:
         yield Concern(f"These rows have no column {guarantee['by']}, so nothing is known of its groups.", False)
-    above_limit = {}
+    errors = {}  # of the groups that are above the limit
     for name, group in figures.get("groups", {}).items():
         is_promised = name.removeprefix(f"{guarantee.get('by')}=") in guarantee.get("groups", ())
         if group["intervals"]["selective_error"][0] > guarantee["max_error"] and not is_promised:
-            above_limit[name] = format_percent(group["selective_error"])
-    if above_limit:
-        clauses = [f"in the group {name or '(empty)'}, {error} are wrong" for name, error in above_limit.items()]
-        limit = f"Its limit of {100 * guarantee['max_error']:g}% wrong answers is promised only overall"
-        yield Concern(f"{limit}: {'; '.join(clauses[:MOST_NAMED])}.", False, Remedy.CERTIFY_GROUPS, list(above_limit))
+            errors[name] = format_percent(group["selective_error"])
+    if errors:
+        clauses = [f"the group {name or '(empty)'}, {error} of answers are wrong" for name, error in errors.items()]
+        limit = f"The limit of {100 * guarantee['max_error']:g}% is promised only overall."
+        yield Concern(f"In {'; in '.join(clauses[:MOST_NAMED])}. {limit}", False, Remedy.CERTIFY_GROUPS, list(errors))
 
 
 def _find_class_alerts(figures: Figures, model: ManifestJson) -> Iterator[Concern]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 from scipy.stats import beta
 
@@ -95,12 +96,10 @@ def test_what_a_threshold_alone_cannot_do_is_refused(earlier, given, message):
 
 def test_its_own_val_split_can_set_a_coverage_but_certify_nothing():
     splits = {"train": draw_scores(100, 0), "val": draw_scores(1000, 1), "test": draw_scores(500, 2)}
-    Path("rows").mkdir()
-    for name, rows in splits.items():
-        rows.to_csv(f"rows/{name}.csv", index=False)
-    calwrap.wrap(data="rows", classes=CLASSES, out="m.onnx")
-    made = calwrap.wrap("m.onnx", threshold_only=True, data="rows", coverage=0.6)
+    pd.concat(rows.assign(split=name) for name, rows in splits.items()).to_csv("rows.csv", index=False)
+    calwrap.wrap(data="rows.csv", classes=CLASSES, out="m.onnx")
+    made = calwrap.wrap("m.onnx", threshold_only=True, data="rows.csv", coverage=0.6)
     assert "1,000 calibration rows (val), which it was fitted on" in repr(made)
-    assert calwrap.evaluate(made["path"], data="rows")["sets"]["T0"]["coverage"] == pytest.approx(0.6, abs=0.07)
+    assert calwrap.evaluate(made["path"], data="rows.csv")["sets"]["T0"]["coverage"] == pytest.approx(0.6, abs=0.07)
     with pytest.raises(CalwrapError, match="needs rows that it has not seen"):
-        calwrap.wrap("m.onnx", threshold_only=True, data="rows", max_error=0.1)
+        calwrap.wrap("m.onnx", threshold_only=True, data="rows.csv", max_error=0.1)
