@@ -27,7 +27,7 @@ MANY_REFUSED = 0.15  # so much more of the rows refused than in calibration is a
 MOST_REFUSED = 0.5  # and this much rules the file out
 REFUSALS = {
     "novel": "It refuses {} of these rows as novel: they are unlike the rows that it was calibrated on.",
-    "unsure": "It is too unsure to answer {} of these rows.",
+    "low_confidence": "It is too unsure to answer {} of these rows.",
     "invalid": "The model gives no usable scores for {} of these rows.",
 }
 
@@ -98,7 +98,7 @@ def _find_refusals(figures: Figures, model: ManifestJson) -> Iterator[Concern]:
     is_far_more = least_refused - usually_refused.get(reason, 0) > MANY_REFUSED
     is_far_fewer = model["expected_coverage"] - figures["intervals"]["coverage"][1] > MANY_REFUSED
     # A prior or an adaptation changes how often the file is unsure, so there its expected coverage is the guide.
-    if coverage and not is_far_fewer and (reason == "unsure" or not is_far_more):
+    if coverage and not is_far_fewer and (reason == "low_confidence" or not is_far_more):
         return
     answered = format_percent(coverage) if coverage else "none"
     sentences = [
