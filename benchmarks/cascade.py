@@ -171,7 +171,7 @@ def choose_timed_rows(subject: Subject, handed: np.ndarray) -> np.ndarray:
 
     They are spaced evenly through the inputs in the order of those two, since a few at random may flatter a cascade.
     """
-    order = np.lexsort([subject.lengths, handed])
+    order = np.lexsort([np.array(subject.lengths), handed])
     count = min(subject.timed, len(order))
     places = ((np.arange(count) + 0.5) * len(order) / count).astype(int)
     return np.sort(order[places])
