@@ -196,13 +196,18 @@ def _read_kept_labels(
     return _read_label_cells(kept, len(kept), roles, reader, any_case).insert_gaps(skipped)
 
 
+def list_known_labels(reader: InputReader) -> set[str]:
+    """Return every text that names one of the model's classes, even if it would otherwise mean a missing value."""
+    return {*reader.classes, *map(str, reader.reading.label_numbers or ())}
+
+
 def _read_label_cells(cells: Block | None, rows: int, roles: Roles, reader: InputReader, any_case: bool) -> Labels:
     """Return the labels that the cells give for this many rows, or blank ones if there are none or none are wanted."""
     if cells is None or not cells.columns or roles.labelled == "none":
         return Labels.none(rows)
     if len(cells) != rows:
         raise CalwrapError(f"{cells.title} has {rows:,} rows, and {len(cells):,} labels for them.")
-    known = {*reader.classes, *map(str, reader.reading.label_numbers or ())}
+    known = list_known_labels(reader)
     as_numbers = not (reader.numerals_are_names and is_text(cells.columns[0]))
     return read_labels(cells, known, partial=roles.labelled == "some", as_numbers=as_numbers, any_case=any_case)
 

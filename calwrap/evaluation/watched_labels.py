@@ -14,7 +14,7 @@ from calwrap.inputs.reader import Reader
 from calwrap.labelling.belief import BelievedLabels
 from calwrap.labelling.named_rows import NamedRows
 from calwrap.labelling.rounds import Round
-from calwrap.labelling.samples import Sample, check_blanks, is_one_stretch
+from calwrap.labelling.samples import Sample, check_blanks, check_some_labelled, is_one_stretch
 from calwrap.labelling.sampling_rates import estimate_rates
 from calwrap.monitoring.history import History
 from calwrap.schema.errors import CalwrapError
@@ -38,11 +38,11 @@ def place_labels(
     check_blanks(believed, data, Sample(drawn, deleted), promising=False)
     sampled = drawn | believed.listed | _find_own_sample(history, order, believed)
     labelled = sampled & believed.labelled
-    if not labelled.any():
-        raise CalwrapError(f"{believed.title} has too few labels to give a plain random sample. Label more rows.")
+    check_some_labelled(believed, labelled)
     truth[labelled] = _find_classes(believed.label_rows(data.rows, labelled, reader), reader)
     keyed = believed.find_drawn([each for each in believed.rounds if each.draw])[0]
-    scattered = believed.find_drawn([each for each in believed.rounds if _is_scattered(each, order)])[0]
+    places_in_time = np.argsort(order)
+    scattered = believed.find_drawn([each for each in believed.rounds if _is_scattered(each, places_in_time)])[0]
     return replace(
         history,
         truth=truth[order],
@@ -80,10 +80,9 @@ def _find_own_sample(history: History, order: np.ndarray, believed: BelievedLabe
     return believed.own
 
 
-def _is_scattered(round_: Round, order: np.ndarray) -> bool:
+def _is_scattered(round_: Round, places_in_time: np.ndarray) -> bool:
     """Return whether the rows that a round was drawn from lie among others in time, and warn if so."""
-    positions_in_time = np.argsort(order)[round_.rows[round_.rows >= 0]]
-    if is_one_stretch(replace(round_, rows=positions_in_time)):
+    if is_one_stretch(replace(round_, rows=places_in_time[round_.rows[round_.rows >= 0]])):
         return False
     assert round_.draw
     warn(

@@ -6,14 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from calwrap.data.labels import Labels, read_labels
+from calwrap.data.reading import list_known_labels
 from calwrap.data.tables.blocks import Block
 from calwrap.inputs.reader import Reader
 from calwrap.schema.label_kinds import NO_LABEL, LabelKind
-
-
-def list_known_labels(reader: Reader) -> set[str]:
-    """Return every text that names one of the model's classes, even if it would otherwise mean a missing value."""
-    return {*reader.classes, *map(str, reader.reading.label_numbers or ())}
 
 
 def to_cells(values: np.ndarray, classes: Sequence[str] | None) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calwrap.data.labels import read_labels
-from calwrap.data.reading import read_name_columns
+from calwrap.data.reading import list_known_labels, read_name_columns
 from calwrap.data.roles import Roles
 from calwrap.data.tables.blocks import Block, Tabular
 from calwrap.data.tables.csv_header import Hints
@@ -22,7 +22,7 @@ from calwrap.data.tables.numbers import parse_numbers_leniently
 from calwrap.data.truth_columns import LABEL_WORDS, TRUTH_WORDS, check_agreement, find_answer_columns
 from calwrap.inputs.reader import Reader
 from calwrap.labelling.keys import Key
-from calwrap.labelling.label_cells import is_labelled, list_known_labels, to_cells
+from calwrap.labelling.label_cells import is_labelled, to_cells
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.flags import Flag
 

@@ -146,6 +146,12 @@ def check_blanks(believed: BelievedLabels, data: NamedRows, sample: Sample, prom
         )
 
 
+def check_some_labelled(believed: BelievedLabels, labelled: np.ndarray) -> None:
+    """Raise an error if this mask of a sample's labelled rows is empty."""
+    if not labelled.any():
+        raise CalwrapError(f"{believed.title} has too few labels to give a plain random sample. Label more rows.")
+
+
 def _build_dataset(
     believed: BelievedLabels, data: NamedRows, sample: Sample, reader: Reader, is_own_data: bool
 ) -> Dataset:
@@ -159,8 +165,7 @@ def _build_dataset(
     blank = sample.drawn & ~believed.labelled
     outside = ~sample.drawn & believed.labelled
     others = ~sample.drawn & _find_like_rows(believed, sample) & (not is_own_data)
-    if not labelled.any():
-        raise CalwrapError(f"{believed.title} has too few labels to give a plain random sample. Label more rows.")
+    check_some_labelled(believed, labelled)
     if outside.any():
         warn(f"{outside.sum():,} other labelled rows are outside the sample, so they can only teach {Flag('learn')}.")
 
