@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calwrap.calibration.logits import Logits
-from calwrap.plugin.steps import FLOOR
+from calwrap.plugin.steps import FLOOR, lay_out_by_class
 from calwrap.system.notices import warn
 
 # The bounds on the temperature.
@@ -37,7 +37,7 @@ def measure_loss(logits: Logits, inverse: float) -> TemperatureLoss:
     for block, labels in logits.blocks():
         rows = np.arange(len(block))
         predicted = block.argmax(1)
-        gaps = np.subtract(block, block[rows, predicted][:, None], dtype=dtype)
+        gaps = np.subtract(lay_out_by_class(block), block[rows, predicted][:, None], dtype=dtype)
         if gaps.min() < FLOOR:
             np.maximum(gaps, FLOOR, out=gaps)
         true_gap = gaps[rows, labels].astype(np.float64)

@@ -13,10 +13,20 @@ import numpy as np
 FLOOR = -1e30  # stands in for a masked class's −inf, so that 0 × logit is still 0
 LOG_FLOOR = math.log(1e-7)  # the lowest log-probability that a Linear step's weights see
 MOST_LOG_ODDS = 80.0  # log-odds are kept within ± this, where float32 can still hold their exponential
+FEW_CLASSES = 32  # up to this many, scores are laid out by class
+
+
+def lay_out_by_class(scores: np.ndarray) -> np.ndarray:
+    """Return the same scores, with each class's column contiguous if the classes are few.
+
+    NumPy works along the contiguous axis, and is several times slower where that axis is short.
+    """
+    return np.asfortranarray(scores) if scores.shape[1] <= FEW_CLASSES else scores
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     """Return each row's log-probabilities. A class whose logit is −inf gets a very low but finite one."""
+    logits = lay_out_by_class(logits)
     shifted = np.maximum(logits - logits.max(1, keepdims=True), FLOOR)
     return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 

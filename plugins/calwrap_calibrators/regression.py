@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from calwrap.calibration.logits import Logits
 from calwrap.calibration.temperature import refit_temperature
 from calwrap.plugin import Linear, Smoothing, Step, Temperature
-from calwrap.plugin.steps import apply_steps, linear_features, log_softmax
+from calwrap.plugin.steps import apply_steps, lay_out_by_class, linear_features, log_softmax
 
 ITERATIONS = 60  # the most that L-BFGS takes
 SHARES = (1e-4, 3e-3, 3e-2)  # the amounts of smoothing that are tried
@@ -31,7 +31,7 @@ def fit_linear(
     """
     log_p = log_softmax(scores)
     possible = log_p[np.arange(len(labels)), labels] > -1e20  # no correction revives a masked class
-    log_p = log_p[possible]
+    log_p = lay_out_by_class(log_p[possible])
     rows, classes = log_p.shape
     true_classes = (np.arange(rows), labels[possible])
     features = linear_features(log_p, centred)
@@ -57,11 +57,11 @@ def fit_linear(
         factor, bias, weights = unpack(parameters)
         corrected = factor * base + bias
         if ridges is not None:
-            corrected += features @ weights if is_matrix else features * weights
+            corrected += np.matmul(features, weights, out=np.empty_like(base)) if is_matrix else features * weights
         log_q = log_softmax(corrected)
         residual = np.exp(np.maximum(log_q, -60))  # any lower and the products below turn subnormal, and slow
         residual[true_classes] -= 1
-        gradients = [np.array([factor * np.vdot(base, residual)]), residual.sum(0)]
+        gradients = [np.array([factor * np.vdot(base.ravel("K"), residual.ravel("K"))]), residual.sum(0)]
         if ridges is not None:
             by_weight = features.T @ residual if is_matrix else np.einsum("ij,ij->j", features, residual)
             gradients.append(by_weight.ravel())

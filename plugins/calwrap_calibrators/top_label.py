@@ -8,6 +8,7 @@ from scipy.optimize import minimize_scalar
 
 from calwrap.calibration.temperature import HIGHEST, LOWEST
 from calwrap.plugin import Calibrator, Step, Temperature, hookimpl
+from calwrap.plugin.steps import lay_out_by_class
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class TopLabel(Calibrator):
 
     def fit(self, logits: np.ndarray, labels: np.ndarray, temperature: float) -> list[Step]:
         right = logits.argmax(1) == labels
+        logits = lay_out_by_class(logits)
 
         def compute_loss(log_temperature: float) -> float:
             """Return the log loss of the confidence, as a forecast of whether the label is right."""
