@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from calwrap.inputs.feeder import PROBE_ROWS, count_rows
 from calwrap.inputs.kinds import restore_feeder, restore_reader
 from calwrap.inputs.single_rows import SingleRowFeeder
 from calwrap.inputs.tokenizer import TRUNCATED
-from calwrap.runtime.batches import THREAD_ROWS, run_in_batches, run_in_threads
+from calwrap.runtime.batches import THREAD_ROWS, run_in_batches, run_in_threads, run_side_by_side, split_batches
 from calwrap.runtime.file_metadata import read_metadata_value
 from calwrap.runtime.sessions import (
     ALL_CORES,
@@ -35,6 +36,8 @@ from calwrap.system.processor import count_usable_cores, describe_processor
 
 Arrays = Mapping[str, np.ndarray]
 
+BATCHES_FOR_A_CORE = 2  # with fewer, cores that took a batch each would often stand idle
+
 
 class LoadedModel:
     """A calibrated file that is ready to run: its session, its manifest, and how its inputs are made."""
@@ -46,10 +49,13 @@ class LoadedModel:
         source = file if isinstance(file, bytes) else require_onnx_file(file)
         title = title if isinstance(file, bytes) else str(file)
         check_device(device)
-        self._row_threads = 1  # that each take some of the rows through the whole graph
-        if _is_table_estimator(source):
-            self._row_threads = threads.count or choose_thread_count() or count_usable_cores()
+        self._cores = threads.count or choose_thread_count() or count_usable_cores()
+        self._is_table_estimator, is_int8 = _peek_at_manifest(source)
+        if self._is_table_estimator:  # each of its many small steps uses only one thread
             threads = replace(threads, count=1)
+        self._int8_content = None
+        if is_int8:  # held, since a second session must not meet another file at the same path
+            source = self._int8_content = source if isinstance(source, bytes) else source.read_bytes()
         self.session = Session(source, "cpu", threads, title)  # only the manifest says whether to open CUDA at all
         self.manifest = decode_manifest(self.session.metadata, title)
         self.inputs = list(map(_read_port, self.session.inputs))
@@ -92,10 +98,11 @@ class LoadedModel:
         for position, feeds in enumerate(batches):
             row_shapes = frozenset((name, values.shape[1:]) for name, values in feeds.items())
             positions_by_shape[row_shapes].append(position)
+        groups = [[batches[position] for position in positions] for positions in positions_by_shape.values()]
+        blocks = [concatenate_arrays(alike) if len(alike) > 1 else alike[0] for alike in groups]
+        all_outputs = self._run_int8_side_by_side(blocks, most_rows) or self.run_blocks(blocks, most_rows)
         results: dict[int, Arrays] = {}
-        for positions in positions_by_shape.values():
-            alike = [batches[position] for position in positions]
-            (outputs,) = self.run_blocks([concatenate_arrays(alike) if len(alike) > 1 else alike[0]], most_rows)
+        for positions, outputs in zip(positions_by_shape.values(), all_outputs, strict=True):
             start = 0
             for position in positions:
                 stop = start + count_rows(batches[position])
@@ -112,12 +119,14 @@ class LoadedModel:
         for feeds in remaining:
             if feeds is None:
                 yield self.make_empty_outputs()
-            elif self._row_threads > 1 and count_rows(feeds) >= 2 * THREAD_ROWS and self.session.on_cpu:
+            elif self._is_table_estimator and self._shares_cores and count_rows(feeds) >= 2 * THREAD_ROWS:
                 rest = chain([feeds], remaining)
-                for parts in run_in_threads(self.session, self.feeder, rest, most_rows, self._row_threads):
+                for parts in run_in_threads(self.session, self.feeder, rest, most_rows, self._cores):
                     yield concatenate_arrays(parts) if parts else self.make_empty_outputs()
+            elif outputs := self._run_int8_side_by_side([feeds], most_rows):
+                yield from outputs
             else:
-                yield self._run_in_steps(feeds, most_rows)
+                yield _add_truncation(run_in_batches(self.session, self.feeder, feeds, most_rows), feeds)
 
     def make_empty_outputs(self) -> Arrays:
         """Return the outputs for zero rows, with the names, dtypes and widths that real ones have."""
@@ -125,19 +134,43 @@ class LoadedModel:
         outputs = {port.name: np.zeros((0, width)[: len(port.shape)], port.dtype) for port in self.outputs}
         return outputs | {TRUNCATED: np.zeros(0, bool)} if self.feeder.tokenizer else outputs
 
-    def _run_in_steps(self, feeds: Arrays, most_rows: int) -> Arrays:
-        """Run the feeds at most `most_rows` at a time, and pass on which texts were cut short."""
-        outputs = run_in_batches(self.session, self.feeder, feeds, most_rows)
-        return outputs | {TRUNCATED: feeds[TRUNCATED]} if TRUNCATED in feeds else outputs
+    @property
+    def _shares_cores(self) -> bool:
+        """Whether the file runs on several cores of the CPU, among which its batches could be shared."""
+        return self._cores > 1 and self.session.on_cpu
+
+    @cached_property
+    def _one_thread_session(self) -> Session:
+        """A second session of an int8 file, which runs each batch in the thread that asks for it."""
+        assert self._int8_content
+        return Session(self._int8_content, threads=Threads(1))
+
+    def _run_int8_side_by_side(self, blocks: Sequence[Arrays], most_rows: int) -> list[Arrays] | None:
+        """Return the outputs for each block, or None unless the file is int8 and has batches enough for every core.
+
+        An int8 graph has many short steps, which cores share badly. They do better with a batch each.
+        """
+        if not (self._int8_content and self._shares_cores):
+            return None
+        batches = [list(split_batches(self.feeder, feeds, most_rows, on_cpu=True)) for feeds in blocks]
+        if sum(map(len, batches)) < BATCHES_FOR_A_CORE * self._cores:
+            return None
+        return list(map(_add_truncation, run_side_by_side(self._one_thread_session, batches, self._cores), blocks))
 
 
-def _is_table_estimator(file: bytes | Path) -> bool:
-    """Return whether the file holds an estimator of tables, whose many small steps each use only one thread."""
+def _add_truncation(outputs: Arrays, feeds: Arrays) -> Arrays:
+    """Return the outputs with the mask of the texts that were cut short, if the feeds have one."""
+    return {**outputs, TRUNCATED: feeds[TRUNCATED]} if TRUNCATED in feeds else outputs
+
+
+def _peek_at_manifest(file: bytes | Path) -> tuple[bool, bool]:
+    """Return whether the file holds an estimator of tables, and whether it is int8, without opening a session."""
     try:
         manifest = json.loads(read_metadata_value(file, KEY) or "")
-        return manifest["source"]["kind"] == "estimator" and manifest["reading"]["kind"] == "table"
+        is_table_estimator = manifest["source"]["kind"] == "estimator" and manifest["reading"]["kind"] == "table"
+        return is_table_estimator, bool(manifest.get("quantization"))
     except (OSError, ValueError, LookupError, TypeError, RecursionError):  # opening the file will say what is wrong
-        return False
+        return False, False
 
 
 def _read_port(value: Any) -> Port:
