@@ -158,10 +158,14 @@ def choose_thread_count() -> int:
     return 0 if cores == os.cpu_count() else cores
 
 
-def _open_session(model: bytes | Path, threads: Threads, providers: list[tuple[str, dict[str, str]]]) -> Any:
+def _open_session(
+    model: bytes | Path, threads: Threads, providers: list[tuple[str, dict[str, str]]], optimise: bool = True
+) -> Any:
     """Open an ONNX Runtime session on these providers, each given with its options."""
     runtime = _import_onnxruntime()
     options = runtime.SessionOptions()
+    if not optimise:
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads.count or choose_thread_count()
     options.log_severity_level = 4  # this session's alone: its failures reach us as exceptions too
     # Idle workers would otherwise spin on the cores that decoding and other sessions need.
@@ -186,10 +190,18 @@ def _open_on_cuda(model: bytes | Path, threads: Threads) -> tuple[Any, str | Non
 
 
 class Session:
-    """A model on one provider. `run` may be called from several threads at once."""
+    """A model on one provider. `run` may be called from several threads at once.
+
+    Without `optimise`, a model opens sooner on the CPU, but its last digits may differ from a deployed one's.
+    """
 
     def __init__(
-        self, model: bytes | Path, device: str = "cpu", threads: Threads = ALL_CORES, title: str = "The model"
+        self,
+        model: bytes | Path,
+        device: str = "cpu",
+        threads: Threads = ALL_CORES,
+        title: str = "The model",
+        optimise: bool = True,
     ) -> None:
         check_device(device)
         self._title = title if isinstance(model, bytes) else str(model)
@@ -197,7 +209,7 @@ class Session:
         if reaches_cuda(device):
             session, problem = _open_on_cuda(model, threads)
         try:
-            self._session = session or _open_session(model, threads, [(CPU, {})])
+            self._session = session or _open_session(model, threads, [(CPU, {})], optimise)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise CalwrapError(f"{self._title} is not an ONNX model that loads: {_shorten_error(error)}.") from error
         if problem and device == "cuda":

@@ -135,8 +135,15 @@ def run_head(head: onnx.ModelProto, scores: BackboneOutputs, labels: np.ndarray)
 def run_heads(
     heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: BackboneOutputs, labels: np.ndarray
 ) -> Outcomes:
-    """Run each row through the head whose position `which` gives for it. The heads have the same inputs."""
-    sessions = [Session(expose_calibrated_scores(head).SerializeToString()) for head in heads]
+    """Run each row through the head whose position `which` gives for it. The heads have the same inputs.
+
+    The last head is the one that is shipped, and runs as it will when deployed. The others are never optimised, which
+    would take longer than running them.
+    """
+    sessions = {
+        number: Session(expose_calibrated_scores(heads[number]).SerializeToString(), optimise=number == len(heads) - 1)
+        for number in np.unique(which).tolist()
+    }
     columns = {value.name: scores.columns[value.name] for value in heads[0].graph.input}
     summarise = _summarise_single_label
     if any(value.name == names.LABELS for value in heads[0].graph.output):
