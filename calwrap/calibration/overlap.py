@@ -21,7 +21,5 @@ def bound_chance_of_ties(first: np.ndarray, second: np.ndarray) -> float:
         y = np.arange(total + 1)
         ways = gammaln(total + 1) - gammaln(y + 1) - gammaln(total - y + 1)
         log_chance = ways + y * np.log(odds) - total * np.log1p(odds)
-        exponents += value_count * np.array(
-            [logsumexp(log_chance + slope * y * (total - y) / total) for slope in SLOPES]
-        )
+        exponents += value_count * logsumexp(log_chance + np.outer(SLOPES, y * (total - y) / total), axis=1)
     return float(np.exp(min(exponents.min(), 0)))

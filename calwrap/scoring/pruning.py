@@ -36,14 +36,15 @@ def read_limit_gb() -> float:
     raise CalwrapError(f'{LIMIT_VARIABLE} must be a number of gigabytes, not "{text}".')
 
 
-def _list_files(pattern: re.Pattern[str]) -> list[tuple[float, int, Path]]:
+def _list_files(pattern: re.Pattern[str]) -> list[tuple[float, int, str]]:
     """Return the time of last use, the size and the path of each cache file whose name fits, oldest first."""
     files = []
-    for path in find_cache_home().glob("*"):
-        with contextlib.suppress(OSError):  # another process may be pruning too
-            if pattern.fullmatch(path.name):
-                status = path.stat()
-                files.append((status.st_mtime, status.st_size, path))
+    with contextlib.suppress(OSError), os.scandir(find_cache_home()) as entries:  # the folder may not be there yet
+        for entry in entries:
+            if pattern.fullmatch(entry.name):
+                with contextlib.suppress(OSError):  # another process may be pruning too
+                    status = entry.stat()
+                    files.append((status.st_mtime, status.st_size, entry.path))
     return sorted(files)
 
 
@@ -58,7 +59,7 @@ def prune(gigabytes: float) -> int:
             excess -= size
     for path in doomed:
         with contextlib.suppress(OSError):
-            path.unlink()
+            Path(path).unlink()
     return len(doomed)
 
 

@@ -68,11 +68,12 @@ def as_categories(column: pa.Array, known: Sequence[str]) -> np.ndarray:
     """
     if not known:
         return as_text(column).to_numpy(zero_copy_only=False)
-    distinct = as_text(column).dictionary_encode()
-    cells = distinct.dictionary.to_pylist()
+    strings = column if column.type in (pa.string(), pa.large_string()) else as_text(column)
+    distinct = strings.dictionary_encode(null_encoding="encode")
+    cells = as_text(distinct.dictionary).to_pylist()
     if not set(known).issuperset(cells):
         cells = _respell_cells(known, cells)
-    return np.array(cells, object)[distinct.indices.to_numpy()]
+    return np.array(cells, object).take(distinct.indices.to_numpy())
 
 
 def _respell_cells(known: Sequence[str], cells: list[str]) -> list[str]:

@@ -76,7 +76,7 @@ class Decision:
         decision, doubts = self._decide_class(add, signals, probabilities)
 
         def add_probability(column: str) -> str:
-            return add("Where", signals.invalid, 0.0, add("GatherElements", probabilities, column, axis=1))
+            return add("Where", signals.invalid, [[0.0]], add("GatherElements", probabilities, column, axis=1))
 
         confidence = add_probability(signals.label)
         threshold = self.threshold if self.class_thresholds is None else add("Gather", self.class_thresholds, decision)
@@ -128,13 +128,16 @@ class Decision:
 
 
 def add_answer_outputs(add: Builder, signals: Signals, confidence: str, unsure: str) -> list[ValueInfoProto]:
-    """Add the outputs that every file has, and return their declarations. `probabilities` must be there already."""
+    """Add the outputs that every file has, and return their declarations. `probabilities` must be there already.
+
+    Constants are [1, 1], since ONNX Runtime applies a scalar to a column one row at a time.
+    """
     reason = add("Cast", unsure, to=TensorProto.INT32)
     if signals.novel:
-        reason = add("Where", signals.novel, np.int32(names.NOVEL), reason)
-    reason = add("Where", signals.invalid, np.int32(names.INVALID), reason)
+        reason = add("Where", signals.novel, np.int32([[names.NOVEL]]), reason)
+    reason = add("Where", signals.invalid, np.int32([[names.INVALID]]), reason)
     if signals.novel_column:
-        reason = add("Where", signals.novel_column, np.int32(names.NOVEL), reason)
+        reason = add("Where", signals.novel_column, np.int32([[names.NOVEL]]), reason)
     for name, column in ("confidence", confidence), ("reason", reason), ("novelty", signals.novelty):
         add("Squeeze", column, [1], out=name)
     add("Cast", "reason", out="abstain", to=TensorProto.BOOL)
