@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export ORT_DISABLE_TELEMETRY := 1
+# The tests start many programs, which should not each compile calwrap again.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo docs test test-slow stress bench lint
@@ -17,6 +19,9 @@ docs: $(VENV)/.dev
 	$(BIN)/python -m tools.reference
 	$(BIN)/mkdocs build
 
+# Each worker keeps the memory that it frees, since asking the system for it again is slow.
+test: export MALLOC_MMAP_THRESHOLD_ := 1000000000
+test: export MALLOC_TRIM_THRESHOLD_ := 1000000000
 test: lint tests/node/node_modules
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 

@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import shutil
 
@@ -13,6 +15,19 @@ from calwrap.cli import main
 from tests.graphs import text_model
 from tests.samples import write_folders
 from tests.table_models import loan_model, loans, word_tokenizer, write_reviews
+
+# torch, transformers and pandas keep a million objects alive, which the collector would visit again and again.
+gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_table_of_translations():
+    """torch's exporter reads its table of ONNX translations from source at every call, which takes a second."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,7 +47,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def seeded_weights():
     """A test's untrained networks are the same, whichever tests ran before it."""
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture

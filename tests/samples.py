@@ -44,5 +44,7 @@ def write_idx(folder, train=80, test=30, zipped=True, side=28):
 def run_onnx(model, **feeds):
     """Run a file or a graph with ONNX Runtime alone."""
     source = model.SerializeToString() if hasattr(model, "graph") else str(model)
-    session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # more would spin on the other worker's core
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds), strict=True))

@@ -33,7 +33,9 @@ UNTIDY_CELLS = {
 
 
 def run_node(model, folder, inputs):
-    return subprocess.run(["node", NODE / "answer.js", model, folder, *inputs], capture_output=True, text=True)
+    """Node's optimising compiler is left off, since it would take longer than the answers."""
+    command = ["node", "--liftoff-only", NODE / "answer.js", model, folder, *inputs]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def compare_with_python(cli, model, inputs):
