@@ -134,10 +134,10 @@ def add_answer_outputs(add: Builder, signals: Signals, confidence: str, unsure: 
     """
     reason = add("Cast", unsure, to=TensorProto.INT32)
     if signals.novel:
-        reason = add("Where", signals.novel, np.int32([[names.NOVEL]]), reason)
-    reason = add("Where", signals.invalid, np.int32([[names.INVALID]]), reason)
+        reason = add("Where", signals.novel, np.array([[names.NOVEL]], np.int32), reason)
+    reason = add("Where", signals.invalid, np.array([[names.INVALID]], np.int32), reason)
     if signals.novel_column:
-        reason = add("Where", signals.novel_column, np.int32([[names.NOVEL]]), reason)
+        reason = add("Where", signals.novel_column, np.array([[names.NOVEL]], np.int32), reason)
     for name, column in ("confidence", confidence), ("reason", reason), ("novelty", signals.novelty):
         add("Squeeze", column, [1], out=name)
     add("Cast", "reason", out="abstain", to=TensorProto.BOOL)
