@@ -1,4 +1,3 @@
-import functools
 import gc
 import os
 import shutil
@@ -14,6 +13,7 @@ import calwrap
 from calwrap.cli import main
 from tests.graphs import text_model
 from tests.samples import write_folders
+from tests.shared_work import share_work
 from tests.table_models import loan_model, loans, word_tokenizer, write_reviews
 
 # torch, transformers and pandas keep a million objects alive, which the collector would visit again and again.
@@ -21,12 +21,9 @@ gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_table_of_translations():
-    """torch's exporter reads its table of ONNX translations from source at every call, which takes a second."""
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
-
+def shared_work():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
+        share_work(patch)
         yield
 
 
@@ -48,6 +45,12 @@ def in_empty_folder(tmp_path, monkeypatch):
 def seeded_weights():
     """A test's untrained networks are the same, whichever tests ran before it."""
     torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture
+def brief_rehearsal(exported, monkeypatch):
+    """Tiny images get as few corrupted views as photos do, and not thousands. The shared file is made before that."""
+    monkeypatch.setattr("calwrap.inputs.images.views.CHEAP_PIXELS", 0)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
-def stand_ins(tmp_path, exported):
+def stand_ins(tmp_path, exported, brief_rehearsal):
     for seed, folder in enumerate(["photos", "val", "test", "recent"]):
         write_folders(tmp_path / folder, ["cat", "dog", "fox"], 15, seed=seed)
     shutil.copy(exported, "model.onnx")

@@ -18,6 +18,7 @@ from samples.populations import miscalibrated
 from tests.graphs import IMAGE_OPTIONS, cnn, looped, passthrough, pictures, planes, text_model
 from tests.samples import run_onnx, write_folders
 
+pytestmark = pytest.mark.usefixtures("brief_rehearsal")
 IMAGES, LABELS = pictures(300)
 OUT = "m.calibrated.onnx"
 

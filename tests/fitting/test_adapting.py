@@ -16,6 +16,8 @@ from samples.populations import miscalibrated
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.samples import run_onnx
 
+pytestmark = pytest.mark.usefixtures("brief_rehearsal")
+
 
 def tinted(count, seed):
     """Another camera, which makes every picture redder."""

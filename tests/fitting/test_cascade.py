@@ -20,6 +20,7 @@ from samples.two_models import large_and_small, network, rows
 from tests.graphs import IMAGE_OPTIONS, cnn, pictures
 from tests.table_models import loans, reviews, write_reviews
 
+pytestmark = pytest.mark.usefixtures("brief_rehearsal")
 CLASSES = ["a", "b", "c"]
 
 
