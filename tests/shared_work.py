@@ -19,10 +19,10 @@ def remember(function):
     results = {}
 
     @functools.wraps(function)
-    def call(*arguments):
-        key = hashlib.sha256(pickle.dumps(arguments)).digest()
+    def call(*arguments, **keywords):
+        key = hashlib.sha256(pickle.dumps((arguments, keywords))).digest()
         if key not in results:
-            results[key] = function(*arguments)
+            results[key] = function(*arguments, **keywords)
         return results[key]
 
     return call
