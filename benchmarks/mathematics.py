@@ -117,4 +117,4 @@ def all_metrics(folder: Path) -> Iterator[Row]:
     theirs = peer()
     np.testing.assert_allclose(np.array([ours[name] for name in theirs], float), list(theirs.values()), atol=2e-3)
     ratios = time_ratios(peer, lambda: metrics.summary(labels, logits=logits), pick(5, quick=1))
-    yield Row("All ten metrics on those logits", "five of them in torchmetrics", ratios, speed_up=True)
+    yield Row("All twelve metrics on those logits", "five of them in torchmetrics", ratios, speed_up=True)

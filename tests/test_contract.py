@@ -73,7 +73,7 @@ def test_public_names():
         "train",
         "wrap",
     ]
-    assert calwrap.metrics.__all__ == ["aurc", "auroc", "ece", "mce", "oe", "summary"]
+    assert calwrap.metrics.__all__ == ["adaptive_ece", "aurc", "auroc", "classwise_ece", "ece", "mce", "oe", "summary"]
     assert calwrap.plugin.__all__ == [
         "BatchTransform",
         "Calibrator",
@@ -119,7 +119,8 @@ def test_a_stored_checkpoint_exports_and_a_stored_file_runs_and_rewraps(stored):
 def test_a_stored_file_gives_its_figures_on_the_remembered_split(stored, monkeypatch):
     """A stored cache entry may be computed again, but only once."""
     figures = calwrap.evaluate("model.onnx", data="set.npz", device="cpu")["sets"]["T0"]
-    assert figures["calibrated"] == pytest.approx(stored["calibrated"], abs=1e-5)
+    promised = {key: figures["calibrated"][key] for key in stored["calibrated"]}
+    assert promised == pytest.approx(stored["calibrated"], abs=1e-5)
     monkeypatch.setattr(Backbone, "run", None)
     assert calwrap.evaluate("model.onnx", data="set.npz", device="cpu")["sets"]["T0"]["cached"]
 

@@ -18,6 +18,7 @@ from calwrap.data.readers.wilds_sets import compute_official_metric
 from calwrap.data.roles import Roles, parse_column_names
 from calwrap.data.rows import Rows
 from calwrap.evaluation.options import ScoringOptions, Sets
+from calwrap.evaluation.other_test_sets import read_other_test_set
 from calwrap.evaluation.scored_rows import LabelledRows, find_promised_groups, select_scored_rows
 from calwrap.graph.model_file import CalibratedFile
 from calwrap.inputs.images.out_of_distribution import GAUSSIAN, make_gaussian_noise, read_ood_rows
@@ -35,7 +36,7 @@ from calwrap.scoring.backbone import Backbone, BackboneOutputs
 from calwrap.scoring.breakdown import compute_set_intervals, list_class_alerts, measure_classes
 from calwrap.scoring.clusters import drop_trivial_clusters, find_labelled_clusters
 from calwrap.scoring.label_checks import check_not_own_answers, check_sample
-from calwrap.scoring.outcomes import Outcomes, describe_label, run_head
+from calwrap.scoring.outcomes import Outcomes, Tallies, describe_label, run_head
 from calwrap.system.files import PathLike
 from calwrap.system.notices import warn
 
@@ -53,6 +54,8 @@ class ScoredSet:
     outcomes: Outcomes
     new_classes: np.ndarray  # for each row, the name of its class if the file lacks it, and otherwise ""
     blank_rows: int  # places of the random sample that have no label, and so are not among the rows
+    tallies: Tallies  # for the classwise ECE. An out-of-distribution set has none
+    from_other_data: bool  # the rows are not of the data that the evaluation names
 
     def true_class(self, row: int, classes: Sequence[str]) -> str:
         """Return the name of a row's class, even if the file lacks it."""
@@ -86,10 +89,14 @@ class Evaluation:
     def _measure_set(self, scored: ScoredSet) -> SetResult:
         """Return all the figures of one set."""
         outcomes = scored.outcomes
-        measured = _measure_unlabelled(outcomes) if scored.ood else self._measure_labelled(outcomes, scored.blank_rows)
+        if scored.ood:
+            measured = _measure_unlabelled(outcomes)
+        else:
+            measured = self._measure_labelled(outcomes, scored.blank_rows, scored.tallies)
         figures = cast(SetResult, {**measured, "n": len(scored.rows), "cached": scored.scores.cached})
         if not scored.ood:
-            if official := compute_official_metric(self.data["name"], scored.rows, outcomes.decision):
+            data_name = None if scored.from_other_data else self.data["name"]
+            if official := compute_official_metric(data_name, scored.rows, outcomes.decision):
                 figures["official"] = official
             if scored.rows.by:
                 figures["groups"] = self._measure_groups(scored)
@@ -114,20 +121,23 @@ class Evaluation:
             if names is None:
                 names = assign_groups(column, values, find_band_edges(values))
             for name in np.unique(names).tolist():
-                measured = self._measure_labelled(scored.outcomes[names == name], scored.blank_rows)
+                measured = self._measure_labelled(scored.outcomes[names == name], scored.blank_rows, Tallies())
                 figures = cast(SetResult, {"cached": scored.scores.cached, **measured})
                 answers = {label: class_row["answers"] for label, class_row in figures["classes"].items()}
                 figures["selection_rates"] = {label: answers.get(label, 0) / figures["n"] for label in manifest.classes}
                 by_group[f"{column}={name}" if len(columns) > 1 else name] = figures
         return dict(sorted(by_group.items(), key=lambda item: -item[1]["intervals"]["selective_error"][0]))
 
-    def _measure_labelled(self, outcomes: Outcomes, blank_rows: int) -> Mapping[str, object]:
+    def _measure_labelled(self, outcomes: Outcomes, blank_rows: int, tallies: Tallies) -> Mapping[str, object]:
         """Return the figures of labelled rows, overall and for each class, with intervals that allow for the blanks."""
         manifest = self.file.manifest
         classes = measure_classes(outcomes, manifest.classes, self.bins, blank_rows)
+        figures = outcomes.figures(self.bins, manifest.costs)
+        figures["raw"]["classwise_ece"] = tallies.raw.ece if tallies.raw else None
+        figures["calibrated"]["classwise_ece"] = tallies.calibrated.ece if tallies.calibrated else None
         return {
             "n": len(outcomes.labels),
-            **outcomes.figures(self.bins, manifest.costs),
+            **figures,
             "intervals": compute_set_intervals(outcomes, blank_rows),
             "classes": classes,
             "alerts": list_class_alerts(classes, manifest.promises),
@@ -144,11 +154,17 @@ def _measure_unlabelled(outcomes: Outcomes) -> Mapping[str, object]:
 
 
 def run_evaluation(
-    model: PathLike, options: ScoringOptions, bins: int = DEFAULT_BINS, by: Names = None, also_real: Sequence[str] = ()
+    model: PathLike,
+    options: ScoringOptions,
+    bins: int = DEFAULT_BINS,
+    by: Names = None,
+    also_real: Sequence[str] = (),
+    test_on: Mapping[str, str] | None = None,
 ) -> Evaluation:
     """Score a file on the sets that the options name.
 
-    `also_real` are the classes of a file that it is compared with.
+    `also_real` are the classes of a file that it is compared with. `test_on` gives other labelled data by name, each
+    to be scored whole.
     """
     levels = list(dict.fromkeys(parse_shift_level(level) for level in _split_names(options.shift))) or [CLEAN]
     check_count(str(Flag("bins")), bins, 1, MAX_BINS)
@@ -160,6 +176,9 @@ def run_evaluation(
     chosen = select_scored_rows(file, reader, roles, options, also_real)
     check_sample(file.head, backbone, chosen.clean.rows, chosen.unlabelled)
     ood_sets = {name: _read_ood_rows(name, file, reader, options) for name in _split_names(options.ood)}
+    other_sets = {
+        name: read_other_test_set(data, file, reader, options.download) for name, data in (test_on or {}).items()
+    }
 
     clusters: dict[int, np.ndarray] = {}  # the shift levels share their rows
 
@@ -167,7 +186,8 @@ def run_evaluation(
         """Score one set of rows at one shift level."""
         rows = labelled.rows
         scores = backbone.compute_scores(rows, level, seed, f"Scoring {name}")
-        outcomes = run_head(file.head, scores, rows.labels)
+        tallies = Tallies() if name in ood_sets else Tallies.start(scores.logits.shape[1], bins)
+        outcomes = run_head(file.head, scores, rows.labels, tallies)
         if name not in ood_sets:
             if id(rows) not in clusters:
                 clusters[id(rows)] = find_labelled_clusters(rows, reader, scores.logits, "rows")
@@ -184,6 +204,8 @@ def run_evaluation(
             outcomes=outcomes,
             new_classes=labelled.new_classes,
             blank_rows=labelled.blank_rows,
+            tallies=tallies,
+            from_other_data=name in ood_sets or name in other_sets,
         )
 
     sets = {level: score(level, chosen.clean, level) for level in levels}
@@ -193,6 +215,8 @@ def run_evaluation(
         check_not_own_answers(outcomes.calibrated.confidence, agreeing, chosen.clean.blank_rows)
     if chosen.shifted:
         sets[SHIFTED] = score(SHIFTED, chosen.shifted)
+    for name, labelled in other_sets.items():
+        sets[name] = score(name, labelled)
     clean = None
     if CLEAN in sets:
         clean = sets[CLEAN].outcomes

@@ -1,13 +1,15 @@
 """Reduce a matrix of scores to a few numbers for each row, from which every metric follows."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calwrap.metrics.adaptive import adaptive_ece
 from calwrap.metrics.binned import DEFAULT_BINS, Reliability
+from calwrap.metrics.classwise import ClasswiseTally
 from calwrap.metrics.ranking import aurc
 from calwrap.schema.errors import CalwrapError
 from calwrap.schema.figures import Metrics
@@ -28,8 +30,8 @@ class RowScores:
     nll: np.ndarray
 
     @classmethod
-    def from_logits(cls, logits: np.ndarray, labels: np.ndarray) -> "RowScores":
-        """Score each row's logits against its true class.
+    def from_logits(cls, logits: np.ndarray, labels: np.ndarray, tally: ClasswiseTally | None = None) -> "RowScores":
+        """Score each row's logits against its true class, and count the rows in any `tally`.
 
         A row with NaN, +inf or only −inf has confidence 0, is wrong, and has no Brier score or NLL. A negative label is
         a class that the model lacks, to which it gives the probability 0.
@@ -45,14 +47,17 @@ class RowScores:
             np.exp(odds, out=odds)
             total = odds.sum(1, dtype=np.float64)
             brier = np.einsum("ij,ij->i", odds, odds) / total**2 - 2 * np.exp(log_odds) / total + 1
+        if tally:
+            tally.add_odds(odds, total, labels)
         nll = np.where(known | ~valid, np.log(total) - log_odds, LOSS_OF_NEW_CLASS)
         confidence = np.where(valid, 1 / total, 0)
         correct = valid & (predicted == labels)
         return cls(confidence, correct, np.maximum(brier, 0), nll)
 
     @classmethod
-    def from_probabilities(cls, probabilities: np.ndarray, labels: np.ndarray) -> "RowScores":
-        """Score each row's probabilities against its true class."""
+    def from_probabilities(cls, probabilities: np.ndarray, labels: np.ndarray, tally: ClasswiseTally) -> "RowScores":
+        """Score each row's probabilities against its true class, and count the rows in the `tally`."""
+        tally.add_probabilities(probabilities, (np.arange(len(labels)), labels))
         exact = probabilities.astype(np.float64).clip(0, 1)
         true_probability = exact[np.arange(len(labels)), labels]
         with np.errstate(divide="ignore"):
@@ -61,10 +66,13 @@ class RowScores:
         return cls(probabilities.max(1).clip(0, 1), probabilities.argmax(1) == labels, brier, nll)
 
     @classmethod
-    def from_log_odds(cls, log_odds: np.ndarray, said: np.ndarray, labels: np.ndarray) -> "RowScores":
+    def from_log_odds(
+        cls, log_odds: np.ndarray, said: np.ndarray, labels: np.ndarray, tally: ClasswiseTally | None = None
+    ) -> "RowScores":
         """Score a multi-label model's log-odds, and the labels that it `said`, against the true labels.
 
-        The confidence is the chance that all of a row's labels were said rightly, as if they were independent.
+        The confidence is the chance that all of a row's labels were said rightly, as if they were independent. Any
+        `tally` counts the valid rows, with each label as a class.
         """
         exact = log_odds.astype(np.float64)
         valid = np.isfinite(log_odds.max(1))
@@ -72,6 +80,9 @@ class RowScores:
             losses = np.logaddexp(0, np.where(labels > 0, -exact, exact))
             doubts = np.logaddexp(0, np.where(said, -exact, exact))
         losses[~valid] = np.nan
+        if tally:
+            probabilities = np.exp(-np.logaddexp(0, -exact[valid]))
+            tally.add_probabilities(probabilities, np.nonzero(labels[valid] > 0))
         confidence = np.where(valid, np.exp(-doubts.sum(1)), 0)
         correct = valid & (said == labels).all(1)
         brier = (np.expm1(-losses) ** 2).sum(1)
@@ -91,12 +102,13 @@ class RowScores:
         return Reliability.of(self.confidence, self.correct, bins)
 
     def metrics(self, bins: int = DEFAULT_BINS) -> Metrics:
-        """Return every metric of these rows, by name."""
+        """Return every metric of these rows by name, except the classwise ECE, which needs all their probabilities."""
         reliability = self.reliability(bins)
         wrong = ~self.correct
         return {
             "accuracy": mean(self.correct),
             "ece": reliability.ece,
+            "adaptive_ece": adaptive_ece(self.confidence, self.correct, bins),
             "mce": reliability.mce,
             "oe": reliability.oe,
             "brier": mean(self.brier),
@@ -151,7 +163,7 @@ def summary(
         labels: Each row's true class, from 0.
         logits: Scores [N, K]. One score for each row is read as that of class 1 out of two.
         probabilities: In place of `logits`.
-        bins: How many groups of confidence, for `ece`, `mce` and `oe`.
+        bins: How many groups of confidence, for `mce`, `oe` and each kind of `ece`.
 
     Example:
         >>> calwrap.metrics.summary([0, 1], probabilities=[0.2, 0.7])["accuracy"]
@@ -159,23 +171,56 @@ def summary(
     """
     if (logits is None) == (probabilities is None):
         raise CalwrapError("Give either logits= or probabilities=.")
-    scores = np.asarray(probabilities if logits is None else logits)
-    labels = np.asarray(labels)
+    given = probabilities if logits is None else logits
+    scores, labels = _check_scores(np.asarray(given), np.asarray(labels), are_probabilities=logits is None)
+    score_rows = RowScores.from_probabilities if logits is None else RowScores.from_logits
+    tally = ClasswiseTally(scores.shape[1], bins)
+    parts = (score_rows(scores[block], labels[block], tally) for block in _cut_blocks(scores))
+    metrics = RowScores.concatenate(parts).metrics(bins)
+    metrics["classwise_ece"] = tally.ece
+    return metrics
+
+
+def classwise_ece(probabilities: ArrayLike, labels: ArrayLike, bins: int = DEFAULT_BINS) -> float:
+    """Classwise calibration error (Kull et al. 2019): the mean over classes of the `ece` of that class's probability.
+
+    Args:
+        probabilities: Probabilities [N, K]. One for each row is read as that of class 1 out of two.
+        labels: Each row's true class, from 0.
+        bins: How many groups of each class's probability, of equal width.
+
+    Example:
+        >>> round(calwrap.metrics.classwise_ece([[0.8, 0.2], [0.3, 0.7]], [0, 1]), 3)
+        0.25
+    """
+    scores, labels = _check_scores(np.asarray(probabilities), np.asarray(labels), are_probabilities=True)
+    tally = ClasswiseTally(scores.shape[1], bins)
+    for block in _cut_blocks(scores):
+        block_labels = labels[block]
+        tally.add_probabilities(scores[block], (np.arange(len(block_labels)), block_labels))
+    assert tally.ece is not None  # there is a row, and every row is valid
+    return tally.ece
+
+
+def _cut_blocks(scores: np.ndarray) -> Iterator[slice]:
+    """Yield slices that cut the rows into blocks of about BLOCK_CELLS scores."""
+    step = max(1, BLOCK_CELLS // scores.shape[1])
+    for start in range(0, len(scores), step):
+        yield slice(start, start + step)
+
+
+def _check_scores(scores: np.ndarray, labels: np.ndarray, are_probabilities: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scores with a column for each class, and the labels as integers, after checking both."""
     if scores.ndim not in (1, 2) or not scores.size or labels.shape != scores.shape[:1]:
         raise CalwrapError(f"Expected scores [N, K] and labels [N], not {scores.shape} and {labels.shape}.")
     scores = scores.reshape(len(scores), -1)
-    if logits is None:
+    if are_probabilities:
         _check_probabilities(scores)
     if scores.shape[1] == 1:
-        other_class = 1 - scores if logits is None else np.zeros_like(scores)
+        other_class = 1 - scores if are_probabilities else np.zeros_like(scores)
         scores = np.hstack([other_class, scores])
     _check_labels(labels, classes=scores.shape[1])
-    score_rows = RowScores.from_probabilities if logits is None else RowScores.from_logits
-    step = max(1, BLOCK_CELLS // scores.shape[1])
-    labels = labels.astype(np.int64)
-    blocks = (slice(start, start + step) for start in range(0, len(labels), step))
-    parts = (score_rows(scores[block], labels[block]) for block in blocks)
-    return RowScores.concatenate(parts).metrics(bins)
+    return scores, labels.astype(np.int64)
 
 
 def _check_probabilities(scores: np.ndarray) -> None:

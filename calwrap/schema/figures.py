@@ -17,6 +17,9 @@ class Metrics(TypedDict):
 
     accuracy: float | None
     ece: float  # expected calibration error
+    # Earlier releases stored neither of the next two. Manifests and checkpoints still have no classwise ECE.
+    adaptive_ece: NotRequired[float]  # over bins that hold equal numbers of rows
+    classwise_ece: NotRequired[float | None]  # the mean over classes of the ECE of each one's probability
     mce: float  # maximum calibration error
     oe: float  # overconfidence error
     brier: float | None

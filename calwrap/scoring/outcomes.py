@@ -11,6 +11,7 @@ from calwrap.data.sources import read_rows
 from calwrap.graph import names
 from calwrap.graph.assembly import expose_calibrated_scores
 from calwrap.graph.head.handing_over import NOVEL_AT
+from calwrap.metrics.classwise import ClasswiseTally
 from calwrap.metrics.row_scores import RowScores, mean, share
 from calwrap.monitoring.answers import AnswerArrays
 from calwrap.runtime.sessions import Session
@@ -20,6 +21,19 @@ from calwrap.schema.manifest import CostTable
 from calwrap.scoring.backbone import BackboneOutputs
 
 BLOCK_CELLS = 2**19  # how many scores pass through the head at a time
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """The sums for the classwise ECE of a set of rows, before and after calibration, where they were asked for."""
+
+    raw: ClasswiseTally | None = None
+    calibrated: ClasswiseTally | None = None
+
+    @classmethod
+    def start(cls, classes: int, bins: int) -> "Tallies":
+        """Return an empty tally for each of the two."""
+        return cls(ClasswiseTally(classes, bins), ClasswiseTally(classes, bins))
 
 
 @dataclass(frozen=True)
@@ -127,18 +141,24 @@ def describe_label(label: np.ndarray, classes: Sequence[str]) -> str:
     return LabelKind.of(label[None]).describe(label, classes)
 
 
-def run_head(head: onnx.ModelProto, scores: BackboneOutputs, labels: np.ndarray) -> Outcomes:
+def run_head(
+    head: onnx.ModelProto, scores: BackboneOutputs, labels: np.ndarray, tallies: Tallies | None = None
+) -> Outcomes:
     """Run a head over the scores of all the rows, and compare its answers with their `labels`."""
-    return run_heads([head], np.zeros(len(labels), int), scores, labels)
+    return run_heads([head], np.zeros(len(labels), int), scores, labels, tallies)
 
 
 def run_heads(
-    heads: Sequence[onnx.ModelProto], which: np.ndarray, scores: BackboneOutputs, labels: np.ndarray
+    heads: Sequence[onnx.ModelProto],
+    which: np.ndarray,
+    scores: BackboneOutputs,
+    labels: np.ndarray,
+    tallies: Tallies | None = None,
 ) -> Outcomes:
     """Run each row through the head whose position `which` gives for it. The heads have the same inputs.
 
     The last head is the one that is shipped, and runs as it will when deployed. The others are never optimised, which
-    would take longer than running them.
+    would take longer than running them. The rows are counted in any `tallies`.
     """
     sessions = {
         number: Session(expose_calibrated_scores(heads[number]).SerializeToString(), optimise=number == len(heads) - 1)
@@ -159,7 +179,7 @@ def run_heads(
         for number in np.unique(head_numbers):
             chosen = np.flatnonzero(head_numbers == number)
             chosen_feeds = feeds if len(heads) == 1 else {name: values[chosen] for name, values in feeds.items()}
-            blocks = summarise(sessions[number].run(chosen_feeds), labels[start + chosen])
+            blocks = summarise(sessions[number].run(chosen_feeds), labels[start + chosen], tallies or Tallies())
             for arrays, block in zip((fields, raw, calibrated), blocks, strict=True):
                 _store_block(arrays, block, start + chosen, len(labels))
     is_blank = LabelKind.of(labels).is_blank(labels)
@@ -176,7 +196,9 @@ def _store_block(arrays: dict[str, np.ndarray], block: dict[str, np.ndarray], po
         arrays[name][positions] = values
 
 
-def _summarise_single_label(outputs: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
+def _summarise_single_label(
+    outputs: dict[str, np.ndarray], truth: np.ndarray, tallies: Tallies
+) -> tuple[dict[str, np.ndarray], ...]:
     """Return, from a head's outputs, the fields of `Outcomes`, of its raw scores and of its calibrated scores."""
     invalid = outputs["reason"] == names.INVALID
     rows = np.arange(len(truth))
@@ -204,9 +226,9 @@ def _summarise_single_label(outputs: dict[str, np.ndarray], truth: np.ndarray) -
         fields["large_refuses"] = outputs[names.LARGE][:, NOVEL_AT] > 0
     fields["source_label"] = outputs["logits"].argmax(1)
     fields["relabelled"] = (outputs["label"] != fields["source_label"]) & ~invalid
-    raw = RowScores.from_logits(outputs["logits"], truth)
+    raw = RowScores.from_logits(outputs["logits"], truth, tallies.raw)
     outputs[names.CALIBRATED][invalid] = np.nan
-    calibrated = RowScores.from_logits(outputs[names.CALIBRATED], truth)
+    calibrated = RowScores.from_logits(outputs[names.CALIBRATED], truth, tallies.calibrated)
     return (
         fields,
         vars(raw),
@@ -214,7 +236,9 @@ def _summarise_single_label(outputs: dict[str, np.ndarray], truth: np.ndarray) -
     )
 
 
-def _summarise_multi_label(outputs: dict[str, np.ndarray], truth: np.ndarray) -> tuple[dict[str, np.ndarray], ...]:
+def _summarise_multi_label(
+    outputs: dict[str, np.ndarray], truth: np.ndarray, tallies: Tallies
+) -> tuple[dict[str, np.ndarray], ...]:
     """Return, from a multi-label head's outputs, the fields of `Outcomes`, of its raw scores and of its calibrated
     ones.
 
@@ -234,8 +258,8 @@ def _summarise_multi_label(outputs: dict[str, np.ndarray], truth: np.ndarray) ->
     outputs[names.CALIBRATED][invalid] = np.nan
     fields["source_label"] = outputs["logits"] > 0
     fields["relabelled"] = (predicted != fields["source_label"]).any(1) & ~invalid
-    raw = RowScores.from_log_odds(outputs["logits"], fields["source_label"], truth)
-    calibrated = RowScores.from_log_odds(outputs[names.CALIBRATED], predicted, truth)
+    raw = RowScores.from_log_odds(outputs["logits"], fields["source_label"], truth, tallies.raw)
+    calibrated = RowScores.from_log_odds(outputs[names.CALIBRATED], predicted, truth, tallies.calibrated)
     return fields, vars(raw), vars(calibrated) | {"confidence": outputs["confidence"]}
 
 

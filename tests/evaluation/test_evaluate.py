@@ -13,6 +13,7 @@ from calwrap.inputs.images.shifts import shift_images
 from tests.samples import run_onnx, write_folders, write_idx
 
 METRICS = {"accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc"}
+METRICS |= {"adaptive_ece", "classwise_ece"}
 
 
 @pytest.mark.parametrize("level", ["T0", "T2"])
@@ -25,6 +26,8 @@ def test_figures_are_those_of_the_whole_file_in_onnx_runtime(exported, level):
     assert found["selective_error"] == pytest.approx((~right[answered]).mean())
     assert found["calibrated"]["ece"] == pytest.approx(calwrap.metrics.ece(out["confidence"], right, 10), abs=1e-5)
     assert found["raw"] == pytest.approx(calwrap.metrics.summary(rows.labels, logits=out["logits"], bins=10), abs=1e-5)
+    classwise = calwrap.metrics.classwise_ece(out["probabilities"], rows.labels, 10)
+    assert found["calibrated"]["classwise_ece"] == pytest.approx(classwise, abs=1e-5)
     if level == "T0":
         assert found["calibrated"]["nll"] == pytest.approx(log_loss(rows.labels, out["probabilities"]), abs=0.02)
 
