@@ -35,8 +35,18 @@ def download(name: str, home: Path, allowed: bool, fetch: Callable[[str, Path], 
             fetch(name, scratch)
         (scratch / str(named.folder)).rename(home / str(named.folder))
     except Exception as error:  # the network, a checksum or an archive: each library has its own types
-        raise CalwrapError(
-            f"Could not download {name}: {summarise_error(error)}. Try again, or put a copy in {home}."
-        ) from error
+        advice = _advise_after_failure(name, home)
+        raise CalwrapError(f"Could not download {name}: {summarise_error(error)}. {advice}") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _advise_after_failure(name: str, home: Path) -> str:
+    """Return what a user can do about a download that failed."""
+    named = NAMED[name]
+    if named.torchvision:
+        return f"Try again, or put a copy in {home}."
+    return (
+        "The host of the WILDS sets is known to be down, since April 2026. Unpack a copy from elsewhere at "
+        f"{home / str(named.folder)}, or point at its folder with {Flag('data')}."
+    )

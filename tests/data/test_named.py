@@ -86,6 +86,16 @@ def test_an_interrupted_download_is_never_taken_for_a_whole_one(cli, home, monke
     assert len(load("camelyon17", allow_download=True).split("train")) == 24
 
 
+def test_a_failed_wilds_download_says_that_its_host_is_down_and_where_a_copy_goes(cli, home, monkeypatch):
+    def fail(url, to, name):
+        raise OSError("HTTP Error 500")
+
+    monkeypatch.setattr(torchvision.datasets.utils, "download_url", fail)
+    message = cli("train", "--data", "camelyon17", "--download", fails="known to be down").stderr
+    assert f"{home / 'camelyon17/camelyon17_v1.0'}, or point at its folder with --data" in message
+    assert "Try again" not in message
+
+
 def test_an_archives_member_cannot_leave_its_folder(cli, home, monkeypatch):
     with tarfile.open("a.tar.gz", "w:gz") as archive:
         archive.addfile(tarfile.TarInfo("../../outside"), io.BytesIO())
