@@ -32,6 +32,8 @@ def command(file: Path, as_json: bool, **chosen: Any) -> None:
         print_json(result)
     else:
         click.echo(escape_controls(f"{result['finished']} of {result['runs']} runs have finished."))
-        click.echo(escape_controls(f"Wrote report.html, results.md, results.csv and results.json in {result['path']}"))
+        click.echo(
+            escape_controls(f"Wrote report.html, figures and results (.md, .csv, .json, .tex) in {result['path']}")
+        )
     if failed := result["failed"]:
         raise CalwrapError(f"{len(failed)} of the runs failed. The first: {next(iter(failed.values()))}")

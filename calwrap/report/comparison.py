@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from calwrap.formatting.wording import UNDEFINED, split_labelled_and_ood
+from calwrap.formatting.wording import UNDEFINED, format_figure, split_labelled_and_ood
 
 Result = Mapping[str, Any]  # what a study stores about one run
 # A stage is one way of calibrating a run's model. Each has the words that head its column.
@@ -16,7 +16,9 @@ STAGES = {
     "grid_shifted": "grid, fitted under shift",
     "temperature_shifted": "temperature, fitted under shift",
 }
-SHIFTED_SETS = ("shifted", "T1", "T2", "T3")  # the first that a run has is "the" shifted set
+SHIFTED_SETS = ("shifted", "T1", "T2", "T3")  # the first that a run has stands for them all, and is fitted under
+LEAST_DIGITS = 3
+MOST_DIGITS = 6
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ class Spread:
             return cls(None, None)
         return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
-    def text(self, divisor: float = 1) -> str:
+    def text(self, digits: int = LEAST_DIGITS, divisor: float = 1) -> str:
         """Return the mean, and any deviation after a ±, both divided by `divisor`."""
         if self.mean is None:
             return UNDEFINED
-        mean = f"{self.mean / divisor:.3f}"
-        return mean if self.deviation is None else f"{mean} ± {self.deviation / divisor:.3f}"
+        mean = f"{self.mean / divisor:.{digits}f}"
+        return mean if self.deviation is None else f"{mean} ± {self.deviation / divisor:.{digits}f}"
 
 
 @dataclass(frozen=True)
@@ -64,15 +66,34 @@ class RunGroup:
         return list(split_labelled_and_ood(self.first["evaluation"]["sets"])[1])
 
     @property
-    def shifted(self) -> str | None:
-        """Return the name of the set that stands for shifted data, or None if none was scored."""
+    def test_on(self) -> list[str]:
+        """Return the names of the sets that the study file's `test_on` gives."""
+        return list(self.first["scoring"].get("test_on", {}))
+
+    @property
+    def main_shift(self) -> str | None:
+        """Return the shift of the study's own data under which stages are fitted, or None if none was scored."""
         return next((name for name in SHIFTED_SETS if name in self.levels), None)
 
     @property
+    def shifted(self) -> list[str]:
+        """Return the names of the shifted sets that tables and figures show: the main shift, and all of `test_on`."""
+        return [self.main_shift, *self.test_on] if self.main_shift else self.test_on
+
+    @property
     def clean_and_shifted(self) -> list[str]:
-        """Return the name of the clean set, and that of the shifted set if it is another one."""
-        clean = self.levels[0]
-        return [clean, self.shifted] if self.shifted and self.shifted != clean else [clean]
+        """Return the name of the clean set, and those of the shifted sets that are shown."""
+        return [self.levels[0], *self.shifted]
+
+    @property
+    def unaltered(self) -> list[str]:
+        """Return the names of the sets that are scored as they come: the clean one, and all of `test_on`."""
+        return [self.levels[0], *self.test_on]
+
+    @property
+    def rehearses(self) -> bool:
+        """Return whether the runs were exported with rehearsal. The first studies had none."""
+        return self.first.get("head", {}).get("rehearse") == "auto"
 
     def figures(self, label: str, stage: str, level: str) -> list[Mapping[str, Any]]:
         """Return, for each seed of the plugin with this label, one stage's figures on the set named `level`."""
@@ -100,11 +121,30 @@ class RunGroup:
         return [stage for stage in STAGES if stage in ("raw", "shipped", *self.first["baselines"])]
 
 
+def choose_digits(means: Sequence[float | None], best: float | None = None) -> int:
+    """Return how many decimals show two digits of the largest mean, and tell the `best` from each that differs."""
+    defined = [mean for mean in means if mean is not None]
+    largest = max(defined, default=0)
+    rivals = [] if best is None else [mean for mean in defined if not look_equal(mean, best, MOST_DIGITS)]
+    for digits in range(LEAST_DIGITS, MOST_DIGITS):
+        shows_largest = largest == 0 or round(largest * 10**digits) >= 10
+        if shows_largest and not any(look_equal(mean, best, digits) for mean in rivals):
+            return digits
+    return MOST_DIGITS
+
+
+def look_equal(first: float | None, second: float | None, digits: int) -> bool:
+    """Return whether two figures read the same with this many decimals."""
+    return format_figure(first, digits) == format_figure(second, digits)
+
+
 def group_runs(results: Sequence[Result]) -> list[RunGroup]:
     """Return the results in groups whose runs share every setting but their plugins and their seed."""
     by_settings: dict[tuple, dict[str, list[Result]]] = {}
     for result in results:
-        settings = result["settings"] | result["scoring"]
+        settings = result["settings"] | {"rehearse": "auto"} | result["scoring"]
+        test_on = settings.get("test_on", {})
+        settings["test_on"] = " ".join(f"{name}={data}" for name, data in test_on.items()) or "none"
         shared = tuple((name, str(value)) for name, value in settings.items() if name not in ("plugin", "seed"))
         runs = by_settings.setdefault(shared, {})
         runs.setdefault(result["label"], []).append(result)

@@ -9,12 +9,22 @@ from typing import Any
 import matplotlib
 import matplotlib.figure
 import matplotlib.patches
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from calwrap.report.charts import Background, Bars, Chart, Dots, Line, Mark
 
 PANEL_INCHES = 3.2, 2.7
+# Fixed margins, since a layout engine would draw every figure once more. All are in inches.
+PANEL_MARGINS = {"left": 0.7, "right": 0.45, "bottom": 0.5, "top": 0.3}
+TITLE_INCHES = 0.3
+LEGEND_LINE_INCHES = 0.22
+LETTER_INCHES = 0.075  # about the width of a letter
+SAVE_OPTIONS: dict[str, dict[str, Any]] = {"png": {"dpi": 90}, "pdf": {"metadata": {"CreationDate": None}}}
 STYLE: Any = {
+    "pdf.fonttype": 42,  # TrueType, since many publishers refuse Type 3 fonts
+    "axes.titley": 1.0,  # or matplotlib would measure every tick to place the title
     "font.size": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
@@ -28,35 +38,50 @@ STYLE: Any = {
 
 def draw_panel_svg(title: str, draw: Callable[[Axes], None]) -> bytes:
     """Return an SVG file of one panel."""
-    with _open_canvas(1, 1) as canvas:
+    with _open_canvas(*PANEL_INCHES) as canvas:
         draw(canvas.add_subplot(title=title))
         canvas.subplots_adjust(left=0.22, right=0.87, bottom=0.17, top=0.89)
         return _encode_canvas(canvas, format="svg", metadata={"Date": None})
 
 
-def draw_figure_png(
+def draw_figure_files(
     title: str,
     panels: Sequence[tuple[str, Chart | Callable[[Axes], None]]],
     legend: Sequence[tuple[str, str]],
     most_columns: int,
-) -> bytes:
-    """Return a PNG file with the panels in a grid, and the legend below."""
+    formats: Sequence[str],
+) -> dict[str, bytes]:
+    """Return a file in each of the formats, with the panels in a grid and the legend below."""
     columns = min(most_columns, len(panels))
     rows = math.ceil(len(panels) / columns)
-    legend_lines = math.ceil(len(legend) / 3)
-    with _open_canvas(max(columns, 2), rows + 0.1 + 0.08 * legend_lines) as canvas:
-        canvas.set_layout_engine("constrained")
-        canvas.suptitle(title)
-        for number, (panel_title, panel) in enumerate(panels, 1):
-            axes = canvas.add_subplot(rows, columns, number, title=panel_title)
+    width = PANEL_INCHES[0] * max(columns, 2)
+    entry_inches = 0.7 + LETTER_INCHES * max((len(name) for name, _ in legend), default=0)
+    legend_columns = max(1, int(width / entry_inches))
+    height = TITLE_INCHES + PANEL_INCHES[1] * rows + LEGEND_LINE_INCHES * math.ceil(len(legend) / legend_columns) + 0.1
+    with _open_canvas(width, height) as canvas:
+        canvas.suptitle(title, y=1 - 0.08 / height)
+        for number, (panel_title, panel) in enumerate(panels):
+            row, column = divmod(number, columns)
+            axes = canvas.add_axes(_place_panel(row, column, columns, width, height), title=panel_title)
             if isinstance(panel, Chart):
                 _draw_chart(axes, panel)
             else:
                 panel(axes)
         if legend:
-            handles = [matplotlib.patches.Patch(color=colour, label=name) for name, colour in legend]
-            canvas.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
-        return _encode_canvas(canvas, format="png", dpi=90)
+            handles = [matplotlib.patches.Patch(color=colour) for _, colour in legend]
+            names = [name for name, _ in legend]
+            canvas.legend(handles, names, loc="lower center", ncols=legend_columns, frameon=False)
+        return {name: _encode_canvas(canvas, format=name, **SAVE_OPTIONS[name]) for name in formats}
+
+
+def _place_panel(row: int, column: int, columns: int, width: float, height: float) -> tuple[float, float, float, float]:
+    """Return the left, bottom, width and height of a panel's axes, as shares of a canvas of this size in inches."""
+    panel_width, panel_height = PANEL_INCHES
+    left = (width - columns * panel_width) / 2 + column * panel_width + PANEL_MARGINS["left"]
+    bottom = height - TITLE_INCHES - (row + 1) * panel_height + PANEL_MARGINS["bottom"]
+    axes_width = panel_width - PANEL_MARGINS["left"] - PANEL_MARGINS["right"]
+    axes_height = panel_height - PANEL_MARGINS["bottom"] - PANEL_MARGINS["top"]
+    return left / width, bottom / height, axes_width / width, axes_height / height
 
 
 def _draw_chart(axes: Axes, chart: Chart) -> None:
@@ -81,17 +106,21 @@ def _draw_mark(axes: Axes, chart: Chart, mark: Mark) -> None:
         case Dots():
             axes.scatter(mark.x, mark.y, mark.sizes, mark.colour, alpha=mark.opacity, linewidths=0, zorder=3)
         case Bars():
-            axes.bar(mark.left, mark.heights, mark.width, align="edge", color=mark.colour, alpha=mark.opacity)
+            # One collection is drawn many times faster than a rectangle for each bar.
+            x = mark.left[:, None] + mark.width * np.array([0, 0, 1, 1])
+            y = np.nan_to_num(mark.heights)[:, None] * np.array([0, 1, 1, 0])
+            bars = PolyCollection(list(np.dstack([x, y])), facecolors=mark.colour, alpha=mark.opacity, linewidths=0)
+            axes.add_collection(bars, autolim=False)
         case Background():
             extent = chart.x.low, chart.x.high, chart.y.low, chart.y.high
             axes.imshow(mark.pixels, extent=extent, aspect="auto", interpolation="none")
 
 
 @contextmanager
-def _open_canvas(columns: float, rows: float) -> Iterator[matplotlib.figure.Figure]:
-    """Yield an empty matplotlib figure in calwrap's style, with room for this many panels across and down."""
+def _open_canvas(width: float, height: float) -> Iterator[matplotlib.figure.Figure]:
+    """Yield an empty matplotlib figure in calwrap's style, of this size in inches."""
     with matplotlib.rc_context(STYLE):
-        yield matplotlib.figure.Figure((PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows))
+        yield matplotlib.figure.Figure((width, height))
 
 
 def _encode_canvas(canvas: matplotlib.figure.Figure, **options: Any) -> bytes:

@@ -26,7 +26,7 @@ class Figure:
     caption: str
     panels: Sequence[tuple[str, Chart | Draw]]
     legend: Sequence[tuple[str, str]] = ()  # name and colour
-    columns: int = 4  # the most panels side by side in a PNG
+    columns: int = 4  # the most panels side by side in a file
 
     def render_panels(self) -> Iterator[tuple[str, str]]:
         """Yield each panel's title, and its SVG in base64."""
@@ -41,10 +41,14 @@ class Figure:
 
     def png(self) -> bytes:
         """Return the whole figure as one PNG, with its panels in a grid and its legend below."""
-        from calwrap.report.matplotlib_drawing import draw_figure_png
+        return self.draw_files(["png"])["png"]
+
+    def draw_files(self, formats: Sequence[str]) -> dict[str, bytes]:
+        """Return the whole figure as a file in each of these formats, which are "png" and "pdf"."""
+        from calwrap.report.matplotlib_drawing import draw_figure_files
 
         panels = [(_shorten(title), panel) for title, panel in self.panels]
-        return draw_figure_png(self.title, panels, self.legend, self.columns)
+        return draw_figure_files(self.title, panels, self.legend, self.columns, formats)
 
 
 def assign_colours(names: Sequence[str]) -> dict[str, str]:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from calwrap.report.comparison import RunGroup
+from calwrap.report.comparison import MOST_DIGITS, RunGroup, choose_digits, look_equal
 
 BEST = "★"
 TIED = "≈"
 LEVEL = 0.05  # shared by all pairs of plugins, since the best was picked by the same figures
 LEGEND = (
     f"{BEST} is the best mean, and {TIED} cannot be told from it, by paired 95% intervals over seeds and test rows. "
-    "± is the standard deviation over seeds, and not an interval."
+    f"Where several share the best mean, all have {TIED}. ± is the standard deviation over seeds, and not an interval."
 )
 
 
@@ -24,11 +24,18 @@ class Ranking:
     best: str
     tied: list[str]
     leads: dict[str, tuple[float, float]]  # the best's lead over each other plugin, and that lead's margin of error
+    digits: int  # the decimals that tell the best mean from the others
+    is_shared: bool  # another plugin has the best mean too
+
+    def find_worst(self) -> str | None:
+        """Return the plugin that is furthest behind, of those that can be told from the best, if there are any."""
+        behind = [label for label in self.leads if label not in self.tied]
+        return max(behind, key=self.leads.__getitem__, default=None)
 
     def mark(self, label: str) -> str:
         """Return the sign that stands before a plugin's figure in a table, if it is the best or tied with it."""
         if label == self.best:
-            return f"{BEST} "
+            return f"{TIED} " if self.is_shared else f"{BEST} "
         return f"{TIED} " if label in self.tied else ""
 
 
@@ -49,8 +56,10 @@ def rank_plugins(group: RunGroup, stage: str, level: str, key: str) -> Ranking |
         for label, mean in means.items()
         if label != best
     }
-    tied = [label for label, (lead, margin) in leads.items() if lead <= margin]
-    return Ranking(best, tied, leads)
+    equals = [label for label in leads if look_equal(means[label], means[best], MOST_DIGITS)]
+    tied = [label for label, (lead, margin) in leads.items() if lead <= margin or label in equals]
+    digits = choose_digits([sign * mean for mean in means.values()], sign * means[best])
+    return Ranking(best, tied, leads, digits, is_shared=bool(equals))
 
 
 def _compute_margin(group: RunGroup, labels: tuple[str, str], stage: str, level: str, key: str, alpha: float) -> float:

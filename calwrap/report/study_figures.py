@@ -12,6 +12,7 @@ from calwrap.report.model_page import LEGEND, STAGES
 from calwrap.report.panels import COLOURS, Figure, assign_colours
 
 RAW_OVER_SEEDS = "Uncalibrated. Whiskers are the deviation over seeds."
+AXIS_LETTERS = 28  # how many fit side by side under a panel
 BUILT_IN = re.compile(r"(ce|focal|poly|mixup|maxent_mean|maxent_var)\b")  # the start of such a plugin's label
 
 
@@ -81,12 +82,24 @@ def _plot_metrics_by_set(group: RunGroup, title: str, labels: Sequence[str]) -> 
     """Return bar charts of uncalibrated ECE, MCE and NLL on each set, with a bar for each of these plugins."""
     colours = assign_colours(labels)
     panels = []
-    for key, word in ("ece", "ECE"), ("mce", "MCE"), ("nll", "NLL"):
-        series = {}
-        for label in labels:
-            series[colours[label]] = _collect_spreads(group, [(label, level) for level in group.levels], key)
-        panels.append((word, plots.plot_bars(group.levels, series, word)))
-    return Figure(title, RAW_OVER_SEEDS, panels, list(colours.items()))
+    for levels in _cut_into_panels(group.levels):
+        for key, word in ("ece", "ECE"), ("mce", "MCE"), ("nll", "NLL"):
+            series = {}
+            for label in labels:
+                series[colours[label]] = _collect_spreads(group, [(label, level) for level in levels], key)
+            panels.append((word, plots.plot_bars(levels, series, word)))
+    return Figure(title, RAW_OVER_SEEDS, panels, list(colours.items()), columns=3)
+
+
+def _cut_into_panels(levels: Sequence[str]) -> list[list[str]]:
+    """Return the names of the sets in order, cut into runs that each fit under one panel without overlapping."""
+    panels: list[list[str]] = [[]]
+    for level in levels:
+        together = [*panels[-1], level]
+        if panels[-1] and len(together) * max(map(len, together)) > AXIS_LETTERS:
+            panels.append([])
+        panels[-1].append(level)
+    return panels
 
 
 def _plot_all(group: RunGroup) -> Iterator[tuple[str, Figure]]:
@@ -99,11 +112,11 @@ def _plot_all(group: RunGroup) -> Iterator[tuple[str, Figure]]:
     yield "foreign", _plot_confidence(group, "Confidence on out-of-distribution inputs", labels, group.ood)
     histories = {label: [run["evaluation"]["history"] for run in group.runs[label]] for label in labels}
     yield "epochs", epochs.plot_epochs(histories)
-    yield "shifts", _plot_metrics_by_set(group, "Under growing shift", labels)
+    yield "shifts", _plot_metrics_by_set(group, "Set by set" if group.test_on else "Under growing shift", labels)
 
     gammas = _find_sweep(group, "focal", "gamma")
     if len(gammas) > 2:
-        rivals = [label for label in ("maxent_mean", "maxent_var") if label in group.runs]
+        rivals = [label for label in group.runs if label.startswith("maxent_")]
         yield "focal", _plot_metrics_by_set(group, "Focal loss by γ (ce is γ = 0)", [*gammas, *rivals])
     yield from _plot_mixup_figures(group)
 
@@ -117,7 +130,12 @@ def _plot_reliability(group: RunGroup, labels: Sequence[str], levels: Sequence[s
             series = {colour: _pool_bins(group.figures(label, stage, level)) for stage, colour in stages.items()}
             panels.append((f"{label}, {level}", plots.plot_reliability(series)))
     caption = "Before calibration and as exported. Bars count each bin's rows, over all seeds."
-    return Figure("Reliability", caption, panels, LEGEND)
+    return Figure("Reliability", caption, panels, LEGEND, columns=_choose_columns(len(labels)))
+
+
+def _choose_columns(plugins: int) -> int:
+    """Return the number of panels side by side that starts each set on a new row, where the plugins allow it."""
+    return plugins if 1 < plugins <= 6 else 4
 
 
 def _plot_risk_against_coverage(group: RunGroup, labels: Sequence[str], levels: Sequence[str]) -> Figure:
@@ -141,7 +159,6 @@ def _plot_confidence(group: RunGroup, title: str, labels: Sequence[str], sets: S
 
 def _plot_mixup_figures(group: RunGroup) -> Iterator[tuple[str, Figure]]:
     """Yield the figures of the Mixup paper, each with its name."""
-    clean = group.levels[0]
     alphas = _find_sweep(group, "mixup", "alpha")
     if len(alphas) > 2:
         yield "alpha", _plot_alpha_sweep(group, alphas)
@@ -150,20 +167,21 @@ def _plot_mixup_figures(group: RunGroup) -> Iterator[tuple[str, Figure]]:
     others = [label for label in group.runs if not BUILT_IN.match(label)]
     shown = list(dict.fromkeys(nearest + others)) or list(group.runs)[:1]
     panels = []
-    for label in shown:
-        bins = _pool_bins(group.figures(label, "raw", clean))
-        panels.append((label, plots.plot_reliability({COLOURS[0]: bins}, counts=False)))
-    caption = f"Uncalibrated, on {clean}. A point's area is its bin's share of the rows."
-    yield "scatter", Figure("Accuracy against confidence", caption, panels)
+    for level in group.unaltered:
+        for label in shown:
+            bins = _pool_bins(group.figures(label, "raw", level))
+            panels.append((f"{label}, {level}", plots.plot_reliability({COLOURS[0]: bins}, counts=False)))
+    caption = "Uncalibrated. A point's area is its bin's share of the rows."
+    yield "scatter", Figure("Accuracy against confidence", caption, panels, columns=_choose_columns(len(shown)))
     yield "density", epochs.plot_densities({label: group.runs[label][0]["evaluation"]["history"] for label in shown})
 
 
 def _plot_alpha_sweep(group: RunGroup, alphas: Mapping[str, float]) -> Figure:
-    """Return accuracy, ECE and overconfidence on the clean set, against Mixup's α."""
-    clean = group.levels[0]
+    """Return accuracy, ECE and overconfidence against Mixup's α, on the clean set and on those of `test_on`."""
     panels = []
-    for key, word in ("accuracy", "accuracy"), ("ece", "ECE"), ("oe", "OE"):
-        means, deviations = _collect_spreads(group, [(label, clean) for label in alphas], key)
-        series = {COLOURS[0]: (list(alphas.values()), means, deviations)}
-        panels.append((f"{word} on {clean}", plots.plot_lines(series, "α", word, marker="o")))
-    return Figure("Mixup by α (ce is α = 0)", RAW_OVER_SEEDS, panels)
+    for level in group.unaltered:
+        for key, word in ("accuracy", "accuracy"), ("ece", "ECE"), ("oe", "OE"):
+            means, deviations = _collect_spreads(group, [(label, level) for label in alphas], key)
+            series = {COLOURS[0]: (list(alphas.values()), means, deviations)}
+            panels.append((f"{word} on {level}", plots.plot_lines(series, "α", word, marker="o")))
+    return Figure("Mixup by α (ce is α = 0)", RAW_OVER_SEEDS, panels, columns=3)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from calwrap.plugin.specs import choose_plugins, spell_short_spec
+from calwrap.schema.errors import CalwrapError
+from calwrap.schema.flags import Flag
 from calwrap.schema.migrations.studies import FIRST_FOLDER_NAME, list_earlier_spellings
 from calwrap.studies.plan import Plan, Run
 from calwrap.studies.results import read_result
@@ -14,10 +16,22 @@ def migrate_plan(plan: Plan, runs_folder: Path) -> Plan:
 
     A study that was begun before rehearsal existed goes on without it, so that all its runs ship the same kind of head.
     """
+    if any(FIRST_FOLDER_NAME.search(folder.name) for folder in runs_folder.glob("*")):
+        runs = [_drop_rehearse_key(run, runs_folder) for run in plan.listed_runs]
+        plan = replace(plan, listed_runs=runs, rehearse="off")
     runs = [_adopt_earlier_training(run, runs_folder) for run in plan.listed_runs]
     runs = [_adopt_earlier_result(run, runs_folder) for run in runs]
-    predates_rehearsal = any(FIRST_FOLDER_NAME.search(folder.name) for folder in runs_folder.glob("*"))
-    return replace(plan, listed_runs=runs, rehearse="off" if predates_rehearsal else plan.rehearse)
+    return replace(plan, listed_runs=runs)
+
+
+def _drop_rehearse_key(run: Run, runs_folder: Path) -> Run:
+    """Return a run of a study that predates rehearsal as if its file had no `rehearse`, since it is off anyway."""
+    if run.scoring.rehearse == "auto":
+        raise CalwrapError(
+            f"The study in {runs_folder.parent} was begun before rehearsal existed, and goes on without it. Leave out "
+            f'rehearse = "auto", or choose another folder with {Flag("out")}.'
+        )
+    return Run.from_settings(run.settings, replace(run.scoring, rehearse=None), run.label, run.written_plugins)
 
 
 def _adopt_earlier_training(run: Run, runs_folder: Path) -> Run:

@@ -8,14 +8,16 @@ from typing import NotRequired, TypedDict
 
 from calwrap.formatting.spreadsheets import format_safe_csv
 from calwrap.report.comparison import Result, RunGroup, group_runs
+from calwrap.report.latex import FIRST_LINE, render_latex
 from calwrap.report.study_figures import plot_study_figures
 from calwrap.report.study_page import render_study_markdown, render_study_page
+from calwrap.report.study_tables import make_tables
 from calwrap.schema.errors import CalwrapError, join_names
 from calwrap.schema.flags import Flag
 from calwrap.system.outputs import write_atomically
 
 METRICS = ("accuracy", "ece", "mce", "oe", "brier", "nll", "brier_wrong", "nll_wrong", "mean_confidence", "aurc")
-KEYS = (*METRICS, "coverage", "selective_error", "auroc", "auroc_confidence")
+KEYS = (*METRICS, "coverage", "selective_error", "auroc", "auroc_confidence", "adaptive_ece", "classwise_ece")
 COLUMNS = (
     "group",
     "data",
@@ -46,7 +48,12 @@ def check_output_folder(out: Path) -> None:
     taken = [name for name in ("results.json", "results.csv", "results.md", "report.html") if (out / name).exists()]
     tables = out / "results.json"
     is_a_study = any(out.glob("runs/*-seed*")) or (tables.is_file() and b'"finished":' in tables.read_bytes())
-    if taken and not is_a_study:
+    if is_a_study:
+        taken = []
+    latex = out / "results.tex"  # a user may have written one beside the results of an earlier release
+    if latex.is_file() and not latex.read_bytes().startswith(FIRST_LINE.encode()):
+        taken.append(latex.name)
+    if taken:
         raise CalwrapError(
             f"{out} holds {join_names(taken)}, which no study wrote. Choose another folder with {Flag('out')}."
         )
@@ -70,11 +77,14 @@ def write_outputs(name: str, results: Sequence[Result], failed: dict[str, str], 
     write_atomically(out / "results.json", json.dumps(document, indent=1, allow_nan=False))
     write_atomically(out / "results.csv", format_safe_csv(COLUMNS, rows))
     write_atomically(out / "results.md", render_study_markdown(name, status, grouped))
+    tables = [(group.title, make_tables(group)) for group in grouped]
+    write_atomically(out / "results.tex", render_latex(name, status, tables))
     write_atomically(out / "report.html", render_study_page(name, status, grouped))
     for group in grouped:
         for kind, figure in plot_study_figures(group).items():
             stem = re.sub(r"[^\w]+", "-", group.title).strip("-")[-150:]
-            write_atomically(out / "figures" / f"{stem}-{kind}.png", figure.png())
+            for suffix, content in figure.draw_files(["png", "pdf"]).items():
+                write_atomically(out / "figures" / f"{stem}-{kind}.{suffix}", content)
     return document
 
 

@@ -7,13 +7,14 @@ import math
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from calwrap.data.named_sets import is_named
+from calwrap.evaluation.harness import SHIFTED
 from calwrap.inputs.images.out_of_distribution import GAUSSIAN
-from calwrap.inputs.images.shifts import CLEAN, parse_shift_level
+from calwrap.inputs.images.shifts import CLEAN, LEVELS, parse_shift_level
 from calwrap.metrics.binned import MAX_BINS
 from calwrap.plugin.discovery import PluginRegistry, discover
 from calwrap.plugin.specs import choose_plugins, spell_short_spec, spell_spec
@@ -39,8 +40,10 @@ SINGLES = {
     "batch_size": int,
     "track": str,
     "bins": int,
+    "rehearse": str,
 }
-KEY_TYPES = AXES | LISTS | SINGLES
+KEY_TYPES = AXES | LISTS | SINGLES | {"test_on": dict}
+SCORING_SINGLES = ("bins", "rehearse")  # the other single values are settings of the training
 TYPE_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 SINGULARS = {"plugins": "plugin", "seeds": "seed", "shifts": "shift"}
 Table = dict[str, Any]  # of TOML, whose keys are the user's
@@ -48,11 +51,22 @@ Table = dict[str, Any]  # of TOML, whose keys are the user's
 
 @dataclass(frozen=True)
 class Scoring:
-    """How a run's model is evaluated: on which shifts and out-of-distribution sets, and with how many bins."""
+    """How a run's model is evaluated: on which sets, with how many bins, and whether its export rehearses."""
 
     shift: tuple[str, ...]
     ood: tuple[str, ...]
     bins: int
+    test_on: dict[str, str] = field(default_factory=dict)  # other labelled data by name, as the file spells it
+    rehearse: str | None = None  # None where the file does not say
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what a run's id hashes and its result stores. Defaults that the first studies lacked are left out."""
+        described: dict[str, Any] = {"shift": self.shift, "ood": self.ood, "bins": self.bins}
+        if self.test_on:
+            described["test_on"] = self.test_on
+        if self.rehearse == "off":
+            described["rehearse"] = self.rehearse
+        return described
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ class Run:
         """Return the run, with ids that begin in readable words and end in hashes of its settings and scoring."""
         chosen = {name: value for name, value in asdict(settings).items() if value is not None}
         settings_hash = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:8]
-        scoring_hash = hashlib.sha256(json.dumps(asdict(scoring)).encode()).hexdigest()[:6]
+        scoring_hash = hashlib.sha256(json.dumps(scoring.to_json()).encode()).hexdigest()[:6]
         words = f"{Path(settings.data).name} {settings.arch} {label}"
         stem = re.sub(r"[^A-Za-z0-9_.]+", "-", words).strip(".-")[:80]
         training_id = f"{stem}-seed{settings.seed}-{settings_hash}"
@@ -85,7 +99,7 @@ class Plan:
     name: str
     folder: Path  # what the file's paths are relative to
     listed_runs: list[Run]  # grids may overlap, so a run may be here more than once
-    rehearse: str = "auto"  # the option with which every run is exported
+    rehearse: str = "auto"  # the option with which a run is exported, unless the file says otherwise
 
     @property
     def runs(self) -> list[Run]:
@@ -147,6 +161,8 @@ def _parse_value(key: str, value: Any) -> Any:
     """Check a key and the type of its value. Return the value, as a list if the key takes several."""
     if key not in KEY_TYPES:
         raise CalwrapError(f'there is no key "{key}". The keys: {join_names(["name", *KEY_TYPES], 20)}.')
+    if key == "test_on":
+        return _parse_test_sets(value)
     wanted = KEY_TYPES[key]
     allowed = (int, float) if wanted is float else (wanted,)
     values = value if isinstance(value, list) and key not in SINGLES else [value]
@@ -159,19 +175,43 @@ def _parse_value(key: str, value: Any) -> Any:
     return value if key in SINGLES else values
 
 
+def _parse_test_sets(value: Any) -> dict[str, str]:
+    """Check the value of `test_on`. Return it sorted by name, so that its order does not change a run's id."""
+    is_table = isinstance(value, dict) and all(isinstance(data, str) for data in value.values())
+    if not is_table or not all(text.strip() for text in (*value, *value.values())):
+        example = '{ webcam = "office/webcam" }'
+        raise CalwrapError(f"test_on must be a table from names to data, such as {example}, not {repr(value)[:60]}.")
+    return dict(sorted(value.items()))
+
+
+def _parse_scoring(keys: Table, default_bins: int) -> Scoring:
+    """Return how a grid's runs are scored. Raise an error if two of its sets would have the same name."""
+    levels = dict.fromkeys(map(parse_shift_level, [CLEAN, *keys.get("shift", [])]))
+    bins = keys.get("bins", default_bins)
+    check_count("bins", bins, 1, MAX_BINS)
+    rehearse = keys.get("rehearse")
+    if rehearse is not None:
+        check_choice("rehearse", rehearse, ("auto", "off"))
+    ood = tuple(keys.get("ood", []))
+    test_on = keys.get("test_on", {})
+    taken = {name.casefold(): "a shift level" for name in (*LEVELS, SHIFTED)}
+    taken |= {str(Path(name)).casefold(): "a set in ood" for name in ood}
+    for name in test_on:
+        if owner := taken.get(str(Path(name.strip())).casefold()):
+            raise CalwrapError(f'test_on has the name "{name}", which is that of {owner}. Choose another.')
+    return Scoring(shift=tuple(levels), ood=ood, bins=bins, test_on=test_on, rehearse=rehearse)
+
+
 def _expand_grid(keys: Table, most_runs: int, registry: PluginRegistry) -> list[Run]:
     """Return a run for each combination of a grid's data, architectures, plugins and seeds."""
     axes = [keys.get(key, [getattr(Settings, key)]) for key in AXES]
     if math.prod(map(len, axes)) > most_runs:
         raise CalwrapError(f"the study has over {MAX_RUNS:,} runs.")
-    common = Settings(**{key: keys[key] for key in SINGLES if key in keys and key != "bins"})
+    common = Settings(**{key: keys[key] for key in SINGLES if key in keys and key not in SCORING_SINGLES})
     if common.track:
         common = replace(common, track=parse_shift_level(common.track, "track"))
     check_choice("recipe", common.recipe, RECIPES)
-    levels = dict.fromkeys(map(parse_shift_level, [CLEAN, *keys.get("shift", [])]))
-    bins = keys.get("bins", RECIPES[common.recipe].bins)
-    check_count("bins", bins, 1, MAX_BINS)
-    scoring = Scoring(shift=tuple(levels), ood=tuple(keys.get("ood", [])), bins=bins)
+    scoring = _parse_scoring(keys, RECIPES[common.recipe].bins)
     runs = []
     for data, arch, written_plugins, seed in itertools.product(*axes):
         plugins = choose_plugins([written_plugins], registry)

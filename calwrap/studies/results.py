@@ -41,5 +41,5 @@ def read_result(run: Run, runs_folder: Path) -> Result | None:
 
 def _describe_run(run: Run) -> Result:
     """Return the keys of a result that say which run it is, as they read back from JSON."""
-    description = {"id": run.id, "label": run.label, "settings": asdict(run.settings), "scoring": asdict(run.scoring)}
+    description = {"id": run.id, "label": run.label, "settings": asdict(run.settings), "scoring": run.scoring.to_json()}
     return json.loads(json.dumps(description))

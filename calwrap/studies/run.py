@@ -16,11 +16,12 @@ from calwrap.evaluation.options import ScoringOptions
 from calwrap.graph.head.scaling import Scaling
 from calwrap.graph.head.stages import Head
 from calwrap.inputs.images.shifts import CLEAN
+from calwrap.metrics.classwise import ClasswiseTally
 from calwrap.plugin.discovery import discover
 from calwrap.report.comparison import SHIFTED_SETS
 from calwrap.report.details import collect_report_details
 from calwrap.schema.figures import Metrics
-from calwrap.scoring.outcomes import run_head
+from calwrap.scoring.outcomes import Tallies, run_head
 from calwrap.studies.plan import Plan, Run
 from calwrap.studies.resampling import Resampled, resample_figures
 from calwrap.studies.results import write_result
@@ -57,10 +58,12 @@ def perform(run: Run, plan: Plan, runs_folder: Path, device: str, download: bool
     common: Mapping[str, Any] = {"device": device, "download": download, "data": plan.locate(run.settings.data)}
     _borrow_checkpoint(run, runs_folder, checkpoint)
     train(**{**asdict(run.settings), **common}, resume=True, out=checkpoint)
-    export(checkpoint, rehearse=plan.rehearse, device=device, out=model)
+    rehearse = run.scoring.rehearse or plan.rehearse
+    export(checkpoint, rehearse=rehearse, device=device, out=model)
     ood_names = {plan.locate(name): name for name in run.scoring.ood}
     options = ScoringOptions(shift=run.scoring.shift, ood=list(ood_names), **common)
-    evaluation = run_evaluation(model, options, run.scoring.bins)
+    test_on = {name: plan.locate(data) for name, data in run.scoring.test_on.items()}
+    evaluation = run_evaluation(model, options, run.scoring.bins, test_on=test_on)
     document = collect_report_details(evaluation)
     for name, scored in evaluation.sets.items():
         outcomes = scored.outcomes
@@ -70,7 +73,7 @@ def perform(run: Run, plan: Plan, runs_folder: Path, device: str, download: bool
     temperatures = _fit_temperatures(model, evaluation, common)
     findings = {
         "code": hash_plugin_code(run),
-        "head": {"rehearse": plan.rehearse},
+        "head": {"rehearse": rehearse},
         "evaluation": document,
         "baselines": {stage: _score_temperature(value, evaluation) for stage, value in temperatures.items()},
     }
@@ -90,7 +93,10 @@ def _borrow_checkpoint(run: Run, runs_folder: Path, checkpoint: Path) -> None:
 
 
 def _fit_temperatures(model: Path, evaluation: Evaluation, common: Mapping[str, Any]) -> dict[str, float]:
-    """Return each baseline stage's temperature, fitted on the validation split as `export --correction none` does."""
+    """Return each baseline stage's temperature, fitted on the validation split as `export --correction none` does.
+
+    No row of a set in `test_on` is fitted on, so such a set alone gives no stage that is fitted under shift.
+    """
     shift = next((evaluation.sets[name].shift for name in SHIFTED_SETS if name in evaluation.sets), None)
     validation = run_evaluation(model, ScoringOptions(split="val", shift=[CLEAN, shift or CLEAN], **common)).sets
     logits = {
@@ -110,8 +116,11 @@ def _score_temperature(temperature: float, evaluation: Evaluation) -> Temperatur
     for name, scored in evaluation.sets.items():
         if scored.ood:
             continue
-        head = Head(scored.scores.logits.shape[1], Scaling(ScoreMap(temperature))).build()
-        calibrated = run_head(head, scored.scores, scored.rows.labels).calibrated
+        classes = scored.scores.logits.shape[1]
+        head = Head(classes, Scaling(ScoreMap(temperature))).build()
+        tally = ClasswiseTally(classes, evaluation.bins)
+        calibrated = run_head(head, scored.scores, scored.rows.labels, Tallies(calibrated=tally)).calibrated
         baseline["sets"][name] = calibrated.metrics(evaluation.bins)
+        baseline["sets"][name]["classwise_ece"] = tally.ece
         baseline["resampled"][name] = resample_figures(calibrated, evaluation.bins)
     return baseline

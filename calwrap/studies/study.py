@@ -8,6 +8,7 @@ from typing import Any
 from calwrap.runtime.sessions import check_device
 from calwrap.schema.errors import CalwrapError, summarise_error
 from calwrap.schema.flags import Flag
+from calwrap.studies.data_checks import check_test_sets
 from calwrap.studies.migration import migrate_plan
 from calwrap.studies.outputs import StudyResult, check_output_folder, write_outputs
 from calwrap.studies.plan import Plan, Run, read_plan
@@ -38,6 +39,7 @@ def study(
     check_output_folder(out)
     runs_folder = out / "runs"
     plan = migrate_plan(plan, runs_folder)
+    check_test_sets(plan, [run for run in plan.runs[shard_slice] if _awaits_test_sets(run, runs_folder)], download)
 
     assigned_runs = plan.runs[shard_slice][ranks.rank() :: ranks.count()]
     for number, run in enumerate(assigned_runs, 1):
@@ -54,6 +56,11 @@ def study(
     note("Writing the tables and figures")
     document = write_outputs(plan.name, results, failed, len(plan.runs), out) if ranks.is_leader() else None
     return ranks.gather(document)[0] | {"path": str(out)}
+
+
+def _awaits_test_sets(run: Run, runs_folder: Path) -> bool:
+    """Return whether a run has sets in `test_on` that are still to be scored. A finished run needs no data."""
+    return bool(run.scoring.test_on) and read_result(run, runs_folder) is None
 
 
 def _parse_shard(shard: str) -> slice:

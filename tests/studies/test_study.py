@@ -5,14 +5,22 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import calwrap
 from calwrap.cli import main
+from calwrap.data.splits import complete_splits
+from calwrap.inputs.images.sets import load
+from calwrap.report.comparison import group_runs
+from calwrap.report.study_figures import plot_study_figures
+from calwrap.report.study_page import render_study_markdown
 from calwrap.studies import study as runner
 from calwrap.studies.migration import migrate_plan
 from calwrap.studies.plan import Run, read_plan
+from tests.samples import run_onnx
 
 ARTIFACTS = Path(__file__).parents[2] / "artifacts"
 STUDY = """
@@ -77,12 +85,19 @@ def test_a_rerun_repeats_nothing_survives_a_failure_and_writes_every_table(rerun
         "shifts",
         "density",
     }
+    for picture in Path("s-results/figures").glob("*.png"):
+        assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+    assert r"\toprule" in Path("s-results/results.tex").read_text()
+    labelled = [row for row in rows.values() if row["set"] != "gaussian"]
+    assert all(float(row["adaptive_ece"]) > 0 and float(row["classwise_ece"]) > 0 for row in labelled)
 
 
 def test_the_report_fits_a_phone_and_keeps_the_name_as_text(rerun, browser):
     page = browser.new_page(viewport={"width": 390, "height": 800})
     page.goto((rerun[0] / "s-results/report.html").as_uri())
-    assert page.inner_text("h1") == "A <b>small</b> study" and "Table 1" in page.inner_text("body")
+    assert page.inner_text("h1") == "A <b>small</b> study"
+    assert "Before and after a temperature, on T1" in page.inner_text("body")
+    assert "paper" not in page.inner_text("body")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -110,7 +125,63 @@ def test_grids_that_differ_only_in_scoring_are_each_scored_from_one_training(fin
     assert results[3]["evaluation"]["bins"] == 5
 
 
-@pytest.mark.parametrize(("name", "runs"), [("medium", 15), ("maxent", 123), ("mixup", 132)])
+def test_other_test_sets_are_scored_whole_from_the_checkpoint(finished, tmp_path, monkeypatch):
+    shutil.copytree(finished, tmp_path / "study")
+    splits = complete_splits(load("digits")).splits
+    images = splits["test"].source.images(splits["test"].index, 1)[..., 0]
+    labels = splits["test"].labels
+    trained_on = splits["train"].source.images(splits["train"].index[:1], 1)[..., 0]
+    np.savez("study/dim.npz", images=np.concatenate([images // 2, trained_on]), labels=[*labels, 0])
+    some = np.flatnonzero(labels >= 8)  # two classes only, whose positions are not their names
+    for row in some:
+        folder = Path("study/flipped", "train" if row % 2 else "test", str(labels[row]))
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[row, ::-1]).save(folder / f"{row}.png")
+    keys = 'rehearse = "off"\ntest_on = { flipped = "flipped", dim = "dim.npz" }'
+    Path("study/s.toml").write_text(f"{STUDY.partition('[[grid]]')[0]}[[grid]]\n{keys}")
+    monkeypatch.setattr(runner, "write_outputs", lambda name, results, *rest: {"results": results})
+    monkeypatch.setattr("calwrap.training.loop.run_training", None)
+    with pytest.warns(UserWarning, match="leaving out 1 of its 271 rows"):
+        (result,) = runner.study(Path("study/s.toml"), out=Path("study/s-results"))["results"]
+
+    assert result["evaluation"]["model"]["rehearsal"] is None
+    model = Path("study/s-results/runs", result["id"], "model.onnx")
+    for name, pixels, truth in ("dim", images // 2, labels), ("flipped", images[some, ::-1], labels[some]):
+        logits = run_onnx(model, image=np.ascontiguousarray(pixels[..., None]))["logits"]
+        assert result["evaluation"]["sets"][name]["n"] == len(truth)
+        assert len(result["baselines"]) == 3
+        for baseline in result["baselines"].values():
+            expected = calwrap.metrics.summary(
+                truth, logits=logits / baseline["temperature"], bins=result["scoring"]["bins"]
+            )
+            assert baseline["sets"][name] == pytest.approx(expected, abs=1e-4)
+    (group,) = group_runs([result])
+    text = render_study_markdown("s", "", [group])
+    panels = dict(plot_study_figures(group)["reliability"].panels)
+    for name in "T1", "dim", "flipped":
+        assert f"On {name}: " in text and f"Calibration on {name}" in text and f"ce, {name}" in panels
+    assert "rehearsal off" in text and "rehearses" not in text
+
+
+def test_a_test_set_with_another_class_is_refused_before_any_run(cli, photos):
+    Path("s.toml").write_text(f"test_on = {{ photos = '{photos}' }}")
+    cli("study", "s.toml", fails="does not know")
+    assert not Path("s-results").exists()
+
+
+def test_only_keys_that_change_the_scoring_change_a_runs_id():
+    def read_run(keys):
+        Path("s.toml").write_text(f"epochs = 2\n{keys}")
+        return read_plan(Path("s.toml")).runs[0]
+
+    for keys in "", 'rehearse = "auto"\ntest_on = {}':
+        assert read_run(keys).id == "digits-small-cnn-ce-seed0-3753968a-ab95a5"
+    changed = [read_run(keys) for keys in ("", 'rehearse = "off"', 'test_on.a = "x"', 'test_on.a = "y"')]
+    assert len({run.id for run in changed}) == 4
+    assert len({run.training_id for run in changed}) == 1
+
+
+@pytest.mark.parametrize(("name", "runs"), [("medium", 15), ("maxent", 171), ("mixup", 132)])
 def test_the_committed_studies_plan_their_runs(name, runs):
     plan = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
     assert len(plan.runs) == runs and {run.settings.epochs for run in plan.runs} == {1}
@@ -126,6 +197,12 @@ def test_the_committed_studies_plan_their_runs(name, runs):
         ('[[grid]]\nplugin = "focl"', 'grid 1: There is no plugin "focl"'),
         ("[grid]\nseed = 1", "double brackets"),
         ("data = digits", "not TOML"),
+        ('rehearse = "no"', "rehearse"),
+        ('test_on = ["a"]', "test_on must be a table"),
+        ('test_on = { t1 = "a" }', "that of a shift level"),
+        ('ood = "./a"\ntest_on = { a = "b" }', "that of a set in ood"),
+        ('test_on = { a = "nowhere" }', 'test_on "a"'),
+        ('test_on = { a = "digits" }', "holds rows of the training data"),
         ("format = 2", "Upgrade calwrap"),
         (f"seed = {list(range(200))}\ndata = {[str(each) for each in range(200)]}", "over 10,000 runs"),
     ],
