@@ -99,7 +99,15 @@ def test_the_site_has_no_broken_link_loads_nothing_from_elsewhere_and_searches_f
     page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(Path("site/tutorial.html").resolve().as_uri())
-    searches = {"sklearn": "tables", "tabular": "tables", "What is ECE?": "glossary", "--max-error": "abstention"}
+    searches = {
+        "sklearn": "tables",
+        "tabular": "tables",
+        "What is ECE?": "glossary",
+        "--max-error": "abstention",
+        "limit misses of a rare class": "decisions",
+        "false negatives": "decisions",
+        "imbalanced": "decisions",
+    }
     for query, name in searches.items():
         page.fill("#search", query)
         assert any(f"/{name}.html" in each.get_attribute("href") for each in page.locator("#found a").all()[:3]), query

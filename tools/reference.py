@@ -87,7 +87,7 @@ def format_api_page() -> Iterator[str]:
     yield (
         "These are all the public names. A call's keywords are its [command's](commands.md) flags, with underscores, "
         "and it returns a dictionary with the keys of that command's [JSON](formats.md#json). Where a parameter takes "
-        "rows, they may be a path or any of [these forms](reading.md#forms-of-a-table)."
+        "rows, they may be a path or any of [these forms](data.md#forms-of-a-table)."
     )
     for name in CALLS:
         yield from _describe_member(f"## calwrap.{name}", name, getattr(calwrap, name))

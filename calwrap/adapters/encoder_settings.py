@@ -1,4 +1,17 @@
-"""Read how the makers of a sentence encoder say to use it, from the files that sentence-transformers writes."""
+"""Read how the makers of a sentence encoder say to use it, from the files that sentence-transformers writes.
+
+These settings are followed.
+
+- Pooling: The first token, the last, the largest values, the mean, a weighted mean, the sum over the root of the
+  length, or several of these.
+- Later modules: `Dense`, `LayerNorm` and `Normalize`. Any other is refused by name.
+- Prompt: The one that `default_prompt_name` names. The file's tokenizer puts it before each text, and before both of a
+  pair.
+- Longest text: `max_seq_length`, which is 256 tokens for the default encoder.
+- Letter case: `do_lower_case`.
+
+For an encoder that has no such files, an embedding is the mean of a text's tokens, scaled to length 1.
+"""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,12 @@
-"""Fit calibrators fold by fold, and choose among them by their held-out log-loss."""
+"""Fit calibrators fold by fold, and choose among them by their held-out log-loss.
+
+`auto` takes the simplest calibrator whose held-out log-loss ties with the best. It passes over one whose held-out
+accuracy is lower than the model's by a standard error, or by 0.002. Where the calibrator plainly gains in log-loss,
+that takes two standard errors.
+
+The choice is made on at most 20,000 rows. A class with very few rows is left out of it, since a fit would learn that
+the class never occurs.
+"""
 
 import math
 from collections.abc import Sequence

@@ -3,6 +3,11 @@
 The model is fitted on corrupted copies of the calibration images.
 
 Familiar rows are inputs like those that the model was calibrated on.
+
+With o the log-odds of the confidence above chance, and d each feature layer's distance times a factor for the label,
+the stage computes o·exp(gain − d·shrink) − d·drop + lift. The slopes and factors are positive, so confidence can only
+fall with distance, even on a shift far larger than any that was rehearsed. A ridge holds the slopes back where there
+are few images. The probabilities follow by being mixed with an even guess, which keeps their order.
 """
 
 from dataclasses import dataclass

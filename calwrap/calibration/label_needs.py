@@ -1,6 +1,16 @@
 """How many labels it takes to certify an error: the power of `certify`'s test, over what the error could be.
 
 A promise is a statistical guarantee that a calibrated file records, such as a limit on the error among its answers.
+
+The number is the one at which the promise's test would pass. It allows for the round's share of δ, for the rows that
+fit and so cannot test, and for rows that are like their neighbours. It is never more than there are rows, less those
+for `compare`. Only thresholds that answer a tenth of the rows count.
+
+The report reads no label for this, since any label may come to test the promise. It goes by the file's confidence on
+the recent rows, and the top of its range allows for odds of a mistake that are twice those stated. `wrap` goes by the
+mistakes among the rows that fit, and averages over what those leave open. The bottom of its range has half the best
+chance that any number has, and the top 95% of it. Without a promise, the report's range settles the accuracy and the
+share answered to between five points and three.
 """
 
 import math

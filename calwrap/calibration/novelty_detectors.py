@@ -1,4 +1,27 @@
-"""Combine several novelty detectors into one novelty score, such that any one kind of evidence can fire the gate."""
+"""Combine several novelty detectors into one novelty score, such that any one kind of evidence can fire the gate.
+
+An image network has these detectors, each with what it reads.
+
+- Unusual at every depth: All the distances, and the last feature layer's relative distance (Ren et al. 2021).
+- An unknown class: The relative distance, and how flat the logits are.
+- Noise, or another sensor: The early feature layers' distances.
+- Corruption that causes errors: The early feature layers, along the directions in which rehearsed corruption caused
+  mistakes.
+
+A text model has other detectors. Two read its last feature layer and its logits. Fine-tuning leaves little but the
+classes there, so a third reads the two feature layers before it, which are means over the tokens and still say what a
+text is about. That one also tells a text's length. So where most calibration texts have several sentences, its
+Gaussians learn from one sentence of each too, and it is placed to refuse a tenth of such sentences. The sentence has at
+least six words where the text allows, since a gate that passes fragments passes short texts on any topic.
+
+An encoder such as DINOv2, which `train` gives photos, stays right under changes that move its early layers far. So its
+gate reads the embedding alone, and its Gaussian is shrunk until the distance to the nearest class's mean is nearly
+Euclidean. A full covariance would magnify the directions in which a few hundred photos happen not to vary, and a new
+camera moves along those.
+
+It has two detectors. One reads how flat the logits are and, with half that weight, the distance. The other reads the
+distance alone, less one deviation, since with few classes even noise can have a clear favourite.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

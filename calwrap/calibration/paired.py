@@ -1,4 +1,8 @@
-"""The mean of a difference between two models on the same rows."""
+"""The mean of a difference between two models on the same rows.
+
+`compare` tests the differences row by row, which needs far fewer rows than two separate figures would. The 5% chance of
+a false "worse" is divided among all its tests, on all its sets.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Whether the rows that have labels could be a random sample of all the rows."""
+"""Whether the rows that have labels could be a random sample of all the rows.
+
+Labels that have no keys are refused if the file abstains on them far more or less often than on the other rows, or is
+far more or less sure of them. With no other rows to compare, `wrap` refuses rows whose confidence piles up just under
+the earlier file's threshold.
+"""
 
 import math
 

@@ -6,6 +6,16 @@
 
 Each feature is one step with a file of its own. A step whose option was not given returns what it was handed.
 Nothing here writes: `record/writing.py` builds the file from its parts, in memory or on disk.
+
+- Scoring (`backbone/scored_model.py`) gives a `ScoredModel`: the model, its calibration rows and its outputs for them.
+- Choosing (`backbone/to_int8.py`, `backbone/learning.py`, `cascade/first_stage.py`) gives another, which was changed
+  only by rows that will certify nothing.
+- Fitting (`stages/`, `cascade/first_heads.py`) gives an `UndecidedModel`, which is the same for any level of a goal.
+  For `--threshold-only`, `kept_stages.py` makes one from a stored file's graph instead.
+- Deciding (`cascade/routing.py`, `stages/decision.py`) gives a `FittedModel`. The report's previews repeat only this
+  step for each level.
+- Recording (`record/parts.py`) gives `FileParts`, which are all that the file will hold. Adapting (`adaptation.py`)
+  gives such parts a new head.
 """
 
 from calwrap.fitting.adaptation import adapt_file

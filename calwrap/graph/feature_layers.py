@@ -2,6 +2,12 @@
 
 A gate is the part of a calibrated file that abstains on inputs which are unlike the calibration rows. `add` is the
 builder of the ONNX graph: calling it adds a node, and returns the name of that node's output.
+
+This finds up to five depths in the graph through which all features flow, and pools each into a feature layer: channel
+means and, in narrow layers, deviations. The first also gets the image's own brightness and roughness, since a strided
+layer can average noise away. An early feature layer gets one Gaussian, over the square roots of its features. The last
+is L2-normalised, and gets a mean for each class where every class has 10 rows. A feature layer's distance is its
+standardised log Mahalanobis distance.
 """
 
 import math

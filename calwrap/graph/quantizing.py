@@ -1,4 +1,16 @@
-"""Turn a convolutional backbone's layers to int8 with ONNX Runtime's quantiser. Its ends stay in float."""
+"""Turn a convolutional backbone's layers to int8 with ONNX Runtime's quantiser. Its ends stay in float.
+
+Each layer's range is fixed from 128 images. They are training images where those are at hand, and never rows that
+certify a promise.
+
+The last layer stays in float, so that confidences do not tie. So do the blocks within the first tenth of a deep
+convolutional network, such as a ResNet-50, because rounding does most harm there. Weights keep to 7 bits, because 8 can
+overflow on x86 processors that lack the VNNI instructions.
+
+Without VNNI, a processor multiplies bytes at most twice as fast as floats, and a ResNet's int8 layers come close to
+that limit even on a 96-pixel image. Decoding and resizing gain nothing, so a small network on large photos gains much
+less as a whole.
+"""
 
 import contextlib
 import copy

@@ -1,6 +1,25 @@
 """Turn a language model's answer into a probability for each class.
 
 "The file" is the calibrated ONNX model that calwrap writes.
+
+The probabilities are those of the answer's first word. Quotes, asterisks and a `<think>` block before it are passed
+over.
+
+Each kind of token counts as follows.
+
+- A class's name, in any letter case: That class. Its spellings are added up.
+- The start of a name, in an answer that goes on to spell it: That class.
+- The start of a name, such as `neg`, as a rival or in an answer that is cut off: That class, if the calibration rows
+  showed that it stands for it.
+- Any other token: Nothing.
+
+The calibration rows show this by how the answers that start with the token go on. Where those were cut off, they show
+it by their labels: the rows of that class must give the token more probability than the others do. The file records
+these tokens.
+
+A class may be missing from the list. It can then be no likelier than the last token listed, or than its share of the
+probability that is left over. It gets half of the smaller. With no `top_logprobs`, every class but the answer is
+missing, so confidence is coarser.
 """
 
 import re

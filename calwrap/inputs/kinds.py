@@ -1,6 +1,35 @@
 """Build the reader and the feeder for a kind of input. This is the one switch on that kind.
 
 Feeds are the arrays that a graph is run on, by input name, and a feeder makes them from rows.
+
+Two objects take a row from a user's file to the graph. A `Reader` makes rows from a table. It needs no graph, so it
+also reads rows for training, and before a model has been converted. A `Feeder` makes one graph's inputs from those
+rows. Whatever differs between images, tensors, tables, text, scores and plain arrays is a method of one of the two.
+
+A row takes these steps.
+
+1. `Reader.open_table` makes a `Tabular` of a file, a frame, dicts or a list of strings.
+2. `RoleColumns` finds the labels, the id and the groups, by option, by the file's record, or by a usual name.
+3. `Reader.choose_columns` picks the model's columns, and `TableReader` yields Arrow blocks of just those.
+4. `Reader.read_arrays` types a block, as floats, exact integers, categories or strings.
+5. `Feeder.make_feeds` makes the graph's inputs. It casts a table's arrays, and tokenises a text.
+6. `Feeder.split_batches` cuts them for a session: a table in order, and texts by length.
+
+`data.reading.read` takes the reading steps for `wrap`, `export`, `evaluate`, `compare` and `monitor`. It holds the
+arrays, and alone attaches labels, ids and groups. It knows a reader only as the protocol `InputReader`, so `data`
+imports nothing from `inputs`. `inputs.streaming.feed_blocks` takes all the steps a block at a time, for `predict`,
+`Predictor` and the server. The one shortcut is `inputs/single_rows.py`, which feeds a lone dict of plain cells without
+Arrow. A property test holds it to the same feeds and errors.
+
+The calibration rows settle the columns and the classes. So `wrap` and `export` read those rows with one reader, which
+knows only what the model and the options say, and then build the file's own reader from what the rows showed.
+
+To add a kind of input:
+
+1. Subclass `Reader` and `Feeder` in new files of `inputs/`, and override what differs from plain arrays.
+2. Add its name to `Kind` in `schema/reading.py`. Have `own_kind` there, or an adapter, choose it for a new file.
+3. Name its two classes here, and give it a summary in `inputs/summaries.py`.
+4. Raise `FORMAT` in `schema/manifest.py`, so that an older calwrap refuses the file.
 """
 
 from collections.abc import Mapping, Sequence

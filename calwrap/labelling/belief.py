@@ -7,6 +7,10 @@ not used to fit it.
 
 A sheet is the CSV of randomly drawn rows that `calwrap review` writes for people to label. A round is one random draw
 of rows by `calwrap review`.
+
+Labels that came with the data count in `monitor` beside those of `--labels`. The other commands measure on the sample
+that `--labels` gives, and the rest can only teach `--learn`. Where `--labels` contradicts over a tenth of the data's
+own labels, those are passed over with a warning.
 """
 
 import os

@@ -2,6 +2,10 @@
 
 A sheet is the CSV of randomly drawn rows that `calwrap review` writes for people to label. A key is the first cell of a
 sheet's line, and identifies the line's row and the draw that chose it.
+
+The id `7` also finds `007`. Where the table holds some of the inputs too, they must be those of the row, and the
+command stops if over 2% are not. Ids that are unknown, that several rows share, or that are listed twice with different
+labels are counted and left out.
 """
 
 import itertools

@@ -1,6 +1,12 @@
 """A coarse summary of each of a table's columns, and the test of whether later rows are like it.
 
 It holds shares between rounded edges, and those of the common categories, so it gives no row away.
+
+The edges lie near the deciles, and the categories are the 20 commonest that had ten rows or more. A G-test is applied
+to the share above each edge, of each category, of missing values, and of categories that the model does not know, with
+an allowance for all those tests together. A column's `size` is the largest change in such a share, which for numbers is
+close to the Kolmogorov–Smirnov distance. Each column is read alone, so a change in how two of them go together shows
+only in the answers.
 """
 
 import math

@@ -3,6 +3,12 @@
 A signal is a statistic of the answers that is watched for drift, such as the share that is answered.
 
 A cut is a fixed value of confidence or novelty, above which the share of the rows is watched.
+
+A signal has drifted beyond 3.3 standard deviations, after an allowance for testing several shares. A move of under 0.03
+of one row's deviation is ignored, however many rows show it.
+
+Without ids, as at the server, clusters show as runs of like answers. Each window's one clearest change is set aside
+first, since that is drift.
 """
 
 import math

@@ -1,6 +1,9 @@
 """Judge a calibrated file's accuracy by its latest labels. One window seldom has enough, so recent windows are pooled.
 
 A window is a run of consecutive answers that is judged as one, such as a day's. A stretch is a run of consecutive rows.
+
+The verdict also looks at the latest 30, 60 and 120 labels alone, so that older ones cannot hide a fall that has just
+begun.
 """
 
 from collections.abc import Iterator, Sequence

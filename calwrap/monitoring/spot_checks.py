@@ -1,4 +1,11 @@
-"""Estimate accuracy from the labels of a random sample of the rows."""
+"""Estimate accuracy from the labels of a random sample of the rows.
+
+With a random sample of labels, the interval is prediction-powered (Angelopoulos et al. 2023): the sample's accuracy is
+corrected by how its confidence differs from the whole window's. That is valid however wrong the confidence is, and
+narrower when it is informative. With under four mistakes, under four right answers or any blank row, the exact
+Clopper–Pearson interval is used. A promise counts as broken when the whole of its interval lies above its limit, at 95%
+for all promises and windows together.
+"""
 
 import math
 

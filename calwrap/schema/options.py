@@ -1,4 +1,11 @@
-"""How an option is declared: once, as a dataclass field. Its flag, its keyword and its checks all follow from that."""
+"""How an option is declared: once, as a dataclass field. Its flag, its keyword and its checks all follow from that.
+
+The field is made by `option`. It holds its help, its section of `--help`, its check, whether `--same` repeats it, and
+what it needs or clashes with. The flag, the Python keyword, the docstring and the reference pages are all made from it,
+and so is `api/signatures.pyi`, the stub that editors read. `make docs` writes the last two. Conflicts that depend on
+the options' values are checked by the dataclass itself. A message holds an option as a `Flag`, which is spelled for the
+command line or for Python.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

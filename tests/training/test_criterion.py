@@ -23,7 +23,7 @@ SPECS = [*discover().plugins, "maxent_mean:form=local", "maxent_var:form=global"
 TRAINING_LABELS = [0, 0, 0, 1, 1, 2, 3, 3]
 PRIOR = torch.tensor([3, 2, 1, 2]) / 8
 LABELS = torch.tensor([2, 0, 3, 1])  # as many rows as classes, where labels would broadcast against the logits
-PAGE = Path(__file__).parents[2] / "docs/criterion.md"
+PAGE = Path(__file__).parents[2] / "docs/plugins.md"
 
 
 @pytest.fixture

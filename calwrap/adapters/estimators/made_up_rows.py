@@ -1,4 +1,12 @@
-"""Make up rows on which a graph is likely to differ from its estimator. Each is a real row with one change."""
+"""Make up rows on which a graph is likely to differ from its estimator. Each is a real row with one change.
+
+These are the changes.
+
+- In a column of numbers: a missing value, a zero, a negative number, a fraction, or a number at or beyond the limits of
+  the gate.
+- In a column of categories: a missing value, each known category, an unknown one, or the neighbour of a long code.
+- In a text: the vocabulary's own words in capitals, with accents, or between unusual spaces and marks.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,6 +1,14 @@
 """Detect whether an estimator was trained on some rows, from what it stores, such as means or support vectors.
 
 A promise is a statistical guarantee that a calibrated file records, such as a limit on the error among its answers.
+
+The first 200,000 calibration rows are checked, in any order. An estimator can give them away in three ways.
+
+- Trees, forests and boosters remember how many rows reached each leaf. Their own rows fill the leaves more exactly than
+  independent rows could.
+- Neighbours and support vectors are the rows themselves. More of their own rows are equal than ties by chance explain.
+- Scalers, PCA, mean imputers, naive Bayes, LDA and TF-IDF remember means or word frequencies. On their own rows, all of
+  those come out the same.
 """
 
 import itertools

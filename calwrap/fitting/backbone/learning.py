@@ -1,4 +1,10 @@
-"""`--learn`: fit a new last layer on the labelled rows, and keep it if it is more accurate."""
+"""`--learn`: fit a new last layer on the labelled rows, and keep it if it is more accurate.
+
+The layer is kept only if its out-of-fold logits are right more often than the old ones, and better in log-loss by a
+standard error. Rows that certify a promise never teach it. The file remembers the rows that did, and refuses to be
+calibrated on them without `--learn`. Such a run does no rehearsal. An estimator's own threshold is moved so that it
+decides its class for the same share of the rows as before.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -3,6 +3,12 @@
 A model is too sure of its own training rows. So each such row gets its logits from a second fit of the model, which
 left out the row's fold. These rows may fit every stage of a head. They must never certify a promise, since no figure of
 theirs is the shipped model's.
+
+`export` does without the training rows in these cases.
+
+- `--data` names other rows, `--shift` is given, or `--first` names the user's own model, which may have seen them.
+- Nothing is promised, and the user chose 300 or more validation rows. They may be unlike the training rows on purpose,
+  so they alone calibrate.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""Fit the novelty stage: its Gaussians on the reference features, and its scale and gate on the `fit` rows."""
+"""Fit the novelty stage: its Gaussians on the reference features, and its scale and gate on the `fit` rows.
+
+The Gaussians learn from up to 10,000 training images or, failing those, half of the calibration rows. The gate is off,
+and says why, with no feature layers, with a class that has no rows, or with under 100 rows to learn from and 50 to
+place it on. `--novelty-rate` defaults to 0.02, or half of 1 − coverage if that is less.
+"""
 
 from dataclasses import replace
 

@@ -7,6 +7,34 @@ class, whose test rows are then still a random sample of that class.
 
 Where some rows have out-of-fold logits, the division was made before the model was fitted. Those rows fit, and all the
 others test.
+
+The parts are called `reference`, `fit` and `test`. This list is all that a reader of a guarantee has to check.
+
+- The `reference` and `fit` rows together teach a learned layer and a cascade's first model, and choose its cut. They
+  fit the temperature and any correction, and give the word gate its usual share, the column gate its ranges, and a
+  prior the old class mix.
+- The `reference` rows alone give the gate's Gaussians, unless the training rows are at hand, and the features' usual
+  length.
+- The `fit` rows alone scale the distances, place the gate, are rehearsed, and choose the threshold and the rule for
+  prediction sets.
+- The `test` rows certify that rule.
+
+Where rows have out-of-fold logits (`CalibrationData.with_out_of_fold`), there are no `reference` rows, and the file is
+not rehearsed. The `fit` rows give the Gaussians, and each meets those that were fitted without its fold
+(`gate_folds.py`). A first model learns from them a fold at a time, and the word gate does not learn from the rows that
+gave its vocabulary. Without a promise, all the rows fit.
+
+A blank row, or one of a class that the model lacks, fits nothing, and counts as a mistake in the decision stage. Beside
+the head that is shipped, one is fitted without each of four folds of the `reference` and `fit` rows. Those give the
+printed figures. There are `test` rows only where something is promised. Prediction sets do not depend on which rows are
+answered, so where they are the only promise, their `test` rows also help to place the gate and the threshold. Every
+promise counts its mistakes by `Outcomes.wrong`. The intervals and tests of a rate are in `calibration/rates.py`, and
+those that compare two files are in `calibration/paired.py`.
+
+Where no training rows fit, and there is a `--max-error` or `--max-miss`, a fifth of the rows do the fitting, and at
+least 200. That is raised by half if the gate learns from them too, but never beyond half of all rows. A miss rate of
+0.1 at δ = 0.05 takes 29 test rows of the class, and `--max-error` for another class leaves it only half of those at
+hand.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,12 @@
-"""Learn from clean and corrupted `fit` images how confidence should fall, and measure what that gains."""
+"""Learn from clean and corrupted `fit` images how confidence should fall, and measure what that gains.
+
+The gain that is printed comes from views whose image, and whose family of corruption, were held out of the fit. Unless
+their Brier score improves by 0.001, after any loss on clean images, the plain head is kept. Rehearsal needs a file that
+sees pixels and has feature layers.
+
+A frozen encoder is not rehearsed. The views would more than double the photos to encode, and in a trial they helped one
+change of domain and harmed the reverse.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,6 +3,14 @@
 Familiar rows are inputs like those that the model was calibrated on. The signals (`Signals`) are the named tensors that
 each stage of the head hands to the next. `add` is the builder of the ONNX graph: calling it adds a node, and returns
 the name of that node's output.
+
+The temperature is that of `auto` × (1 + r·Σ s·clip(z − 1.25, 0, 4)), over each feature layer's distance z.
+
+Here s is 0.6 for the last feature layer, and the others share 2.5 × the share of mistakes on the calibration rows,
+which counts up to 0.25. Those feature layers react to any change of texture, which costs an accurate model little. r is
+the length of the last feature layer over its usual length. Features often shrink under shift, and the confidence with
+them, and r keeps that from counting twice. These constants were chosen on eight models of MNIST, Fashion-MNIST and
+CIFAR. `adaptive` makes a model underconfident on shifts that it copes with.
 """
 
 from collections.abc import Sequence
