@@ -159,6 +159,8 @@ class Service:
         document = Predictions(format=1, predictions=predictions)
         if asked.more:
             document["more"] = True
+        if asked.notices:
+            document["notices"] = list(dict.fromkeys(asked.notices))
         if _wants(request, "details"):
             document["details"] = details.build_table_details(blocks, served.model, _wants(request, "paths"))
         if predictions and not readable:

@@ -14,8 +14,6 @@ from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.results import Prediction
 
 LIKELIEST = 3  # classes that are shown for each row
-MOST_COLUMNS = 30  # of a table, that are sent back
-MOST_LETTERS = 500  # of each cell
 
 
 # What is added for one row. This class and the next have no docstring, which would go into /openapi.json.
@@ -39,6 +37,7 @@ class Predictions(TypedDict):
     format: int
     predictions: list[Prediction]
     more: NotRequired[bool]  # the file has rows after these
+    notices: NotRequired[list[str]]  # about how a table was read, such as that empty rows were left out
     details: NotRequired[Details]
     error: NotRequired[str]  # with status 400, where no row has an answer
 
@@ -53,12 +52,12 @@ def build_table_details(blocks: Sequence[AnswerBlock], model: LoadedModel, with_
     for block in blocks:
         table = block.table(model, False, with_path, as_csv=True)
         pyarrow.csv.write_csv(table, lines, pyarrow.csv.WriteOptions(include_header=False))
-        shown = _list_shown_columns(block)
-        columns = [name for name, _ in shown]
+        input_columns = _list_input_columns(block)
+        columns = [name for name, _ in input_columns]
         probabilities = iter(block.outputs["probabilities"])
         for row in range(len(block.rows)):
             likeliest = [] if row in block.rows.errors else _list_likeliest(next(probabilities), model)
-            inputs = [texts[row][:MOST_LETTERS] for _, texts in shown]
+            inputs = [texts[row] for _, texts in input_columns]
             rows.append(RowDetails(likeliest=likeliest, inputs=inputs))
     return Details(
         threshold=model.manifest.threshold,
@@ -69,13 +68,12 @@ def build_table_details(blocks: Sequence[AnswerBlock], model: LoadedModel, with_
     )
 
 
-def _list_shown_columns(block: AnswerBlock) -> list[tuple[str, list[str]]]:
-    """Return the name and the cells, as text, of the table's first columns, apart from any that hold lists."""
+def _list_input_columns(block: AnswerBlock) -> list[tuple[str, list[str]]]:
+    """Return the name and the cells, as text, of each column that the model read."""
     cells = block.rows.cells
     if cells is None:
         return []
-    first = list(zip(cells.headings, cells.columns, strict=True))[:MOST_COLUMNS]
-    return [(name, as_text(values).to_pylist()) for name, values in first if not pyarrow.types.is_nested(values.type)]
+    return [(name, as_text(values).to_pylist()) for name, values in zip(cells.headings, cells.columns, strict=True)]
 
 
 def build_image_details(

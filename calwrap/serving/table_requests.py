@@ -15,6 +15,7 @@ from calwrap.runtime.loaded import LoadedModel
 from calwrap.schema.errors import CalwrapError, join_names, summarise_error
 from calwrap.serving.limits import Limits, Refusal
 from calwrap.serving.uploads import Upload
+from calwrap.system.notices import redirect_notices
 
 TITLE = "The request"  # what messages call a table that was sent as JSON
 UPLOADED = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")  # not Parquet or gzip, which may unpack to any size
@@ -25,6 +26,7 @@ class TableRequest:
     """The rows of a request, as blocks of feeds for the model."""
 
     parts: list[tuple[str, FeedBlock]]  # each with the name of its file, or of its JSON key
+    notices: list[str]  # what the command line would say while it read these rows
     more: bool = False  # there are rows after those that were asked for
 
 
@@ -43,7 +45,10 @@ def read_json_rows(model: LoadedModel, body: bytes, limits: Limits) -> TableRequ
         raise CalwrapError(f'"{keys[0]}" must be a list, with something in it.')
     limits.check_rows(len(given))
     table = _read_texts(document, reader.column_names[0]) if keys == ["texts"] else Frame.from_records(given, TITLE)
-    return TableRequest([(keys[0], block) for block in feed_blocks(reader, model.feeder, table)])
+    notices: list[str] = []
+    with redirect_notices(notices.append):
+        parts = [(keys[0], block) for block in feed_blocks(reader, model.feeder, table)]
+    return TableRequest(parts, notices)
 
 
 def _read_texts(document: dict[str, Any], column: str) -> Frame:
@@ -82,24 +87,29 @@ def _read_page(
     """
     room = limits.max_batch
     parts: list[tuple[str, FeedBlock]] = []
+    notices: list[str] = []
     for name, content in uploads:
-        with contextlib.closing(_read_uploaded_blocks(model, name, content, limits.max_batch, first)) as blocks:
+        blocks = _read_uploaded_blocks(model, name, content, limits.max_batch, first, notices)
+        with contextlib.closing(blocks):
             for block in blocks:
                 if wanted := block.rows(skipped, skipped + room):
                     parts.append((name, wanted))
                 if len(block) > skipped + room:
                     if not paged:
                         raise Refusal(413, f"The request has over {limits.max_batch} rows, which is the limit.")
-                    return TableRequest(parts, more=True)
+                    return TableRequest(parts, notices, more=True)
                 skipped = max(0, skipped - len(block))
                 room -= len(wanted)
-    return TableRequest(parts)
+    return TableRequest(parts, notices)
 
 
 def _read_uploaded_blocks(
-    model: LoadedModel, name: str, content: bytes, step: int, first: int
+    model: LoadedModel, name: str, content: bytes, step: int, first: int, notices: list[str]
 ) -> Generator[FeedBlock, None, None]:
-    """Yield an uploaded file's rows from the `first` on, `step` at a time. Errors name the upload, not its copy."""
+    """Yield an uploaded file's rows from the `first` on, `step` at a time.
+
+    What the reader says of the file is added to `notices`. Those, and errors, name the upload and not its copy.
+    """
     reader = model.reader
     suffix = PurePath(name).suffix.lower()
     if suffix not in UPLOADED and (suffix or b"\0" in content[:100]):
@@ -115,9 +125,10 @@ def _read_uploaded_blocks(
             return message.replace(str(path), name[:200] or "The file")
 
         try:
-            table = reader.open_table(path, Roles(labelled="none"))
-            assert table
-            for block in feed_blocks(reader, model.feeder, table, step=step, first=first):
-                yield replace(block, errors={row: restore_name(error) for row, error in block.errors.items()})
+            with redirect_notices(lambda message: notices.append(restore_name(message))):
+                table = reader.open_table(path, Roles(labelled="none"))
+                assert table
+                for block in feed_blocks(reader, model.feeder, table, step=step, first=first):
+                    yield replace(block, errors={row: restore_name(error) for row, error in block.errors.items()})
         except CalwrapError as error:
             raise CalwrapError(restore_name(str(error))) from error

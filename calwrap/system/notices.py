@@ -7,7 +7,8 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
 from calwrap.schema.errors import CalwrapWarning
@@ -17,16 +18,31 @@ LOG = logging.getLogger("calwrap")
 # In a log, a line of progress follows the one before by at least this many seconds, and this share of the work.
 PROGRESS_SECONDS = 10
 PROGRESS_SHARE = 0.1
+_RECEIVER: ContextVar[Callable[[str], None] | None] = ContextVar("receiver", default=None)  # see `redirect_notices`
 
 
 def note(message: str) -> None:
     """Tell the user something about the job, through the `calwrap` logger."""
-    LOG.info(message)
+    receive = _RECEIVER.get() or LOG.info
+    receive(message)
 
 
 def warn(message: str) -> None:
     """Issue a `CalwrapWarning`: the job goes on, but its result deserves a second look."""
-    warnings.warn(message, CalwrapWarning, stacklevel=_find_callers_level())
+    if receive := _RECEIVER.get():
+        receive(message)
+    else:
+        warnings.warn(message, CalwrapWarning, stacklevel=_find_callers_level())
+
+
+@contextlib.contextmanager
+def redirect_notices(receive: Callable[[str], None]) -> Iterator[None]:
+    """Pass the notes and warnings of this thread to `receive` inside the block, as a server does for one request."""
+    token = _RECEIVER.set(receive)
+    try:
+        yield
+    finally:
+        _RECEIVER.reset(token)
 
 
 def _find_callers_level() -> int:

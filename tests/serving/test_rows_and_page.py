@@ -33,6 +33,7 @@ def client(loan_files, review_model, exported):
 def page(client, browser):
     page = browser.new_page(viewport={"width": 390, "height": 500})
     page.goto(str(client.base_url))
+    page.evaluate("RETRY_SECONDS.fill(0)")
     page.fill("#token", "sesame")
     page.press("#token", "Enter")
     page.wait_for_selector("option", state="attached")
@@ -58,6 +59,12 @@ def drop(page, files):
     )
     page.wait_for_selector("#progress", state="hidden")
     return page.locator("tbody tr").all_inner_texts()
+
+
+def download(page):
+    with page.expect_download() as saved:
+        page.click("#download")
+    return pd.read_csv(saved.value.path(), dtype=str, keep_default_na=False)
 
 
 def test_rows_and_texts_get_the_predictors_answers(client, loan_files, review_model):
@@ -149,6 +156,7 @@ def test_a_dropped_folder_is_read_and_its_answers_are_saved_as_predict_writes_th
         Path(name).write_bytes(png())
     Path("shots/notes.txt").write_text("no picture")
     cli("predict", exported, "shots", "--csv", "expected.csv")
+    Path("shots/phone.HEIC").write_text("a photo")
     page.select_option("#model", "model")
     devtools, dragged = page.context.new_cdp_session(page), {"files": [str(Path("shots").resolve())], "items": []}
     for step in "dragEnter", "dragOver", "drop":
@@ -157,8 +165,58 @@ def test_a_dropped_folder_is_read_and_its_answers_are_saved_as_predict_writes_th
         )
     with page.expect_download() as saved:
         page.click("#download")
-    pd.testing.assert_frame_equal(pd.read_csv(saved.value.path()), pd.read_csv("expected.csv"), atol=1e-5)
+    answers = pd.read_csv(saved.value.path())
+    expected = pd.read_csv("expected.csv")
+    columns = ["path", "label", "class", "confidence", "abstain", "novelty"]
+    assert list(answers) == list(expected) and len(answers) == 3
+    pd.testing.assert_frame_equal(answers[columns][:2], expected[columns], check_dtype=False, atol=1e-5)
+    assert answers["path"][2] == "shots/phone.HEIC" and "Convert it to JPEG" in answers["error"][2]
+    assert "shots/notes.txt" in page.inner_text("#notices")
     assert page.locator("tbody tr:first-child .likeliest span").count() == 3
+
+
+def test_every_text_and_refused_file_is_saved_as_text_and_the_download_follows_the_filter(page):
+    texts = ["=HYPERLINK(1)", 'très "good",\ngreat', "dull slow " * 80, *(f"w{k} w{k + 1}" for k in range(4, 40))]
+    content = pd.DataFrame({"text": texts, "id": range(len(texts))}).to_csv(index=False) + ",\n,\n"
+    page.select_option("#model", "reviews")
+    drop(page, {"texts.csv": content.encode(), "=sheet.xlsx": b"PK\0\0"})
+    assert "texts.csv: 2 empty rows" in page.inner_text("#notices")
+    for cell in page.locator("tbody tr:first-child td").all():
+        box = cell.bounding_box()
+        assert box["x"] + box["width"] <= 390
+    page.fill("#text", "good")
+    page.press("#classify", "Enter")
+    page.wait_for_selector("article")
+    page.check("#with-inputs")
+    everything = download(page)
+    assert list(everything["text"]) == ["'=HYPERLINK(1)", *texts[1:], ""]
+    assert everything["path"].iloc[-1] == "'=sheet.xlsx" and "as a CSV" in everything["error"].iloc[-1]
+    page.select_option("#filter", "abstains")
+    abstentions = everything[everything["abstain"] == "true"]
+    assert 0 < len(abstentions) < len(texts)
+    assert download(page).to_numpy().tolist() == abstentions.to_numpy().tolist()
+
+
+def test_a_busy_server_is_asked_again_and_a_stopped_run_is_kept_and_continued(page):
+    starts = []
+
+    def falter(route):
+        starts.append(route.request.url)
+        if len(starts) in (2, 3) or "start=40" in route.request.url:
+            route.fulfill(status=503, json={"error": "The queue is full."})
+        else:
+            route.continue_()
+
+    page.route("**/predict?*", falter)
+    Path("loans.csv").write_text(ROWS.to_csv())
+    page.set_input_files("#file", "loans.csv")
+    stopped = download(page)
+    assert list(stopped["id"]) == [*ROWS["customer"][:40], ""]
+    assert stopped["error"][40] == "The run stopped after the first 40 rows of loans.csv."
+    assert "queue is full" in page.inner_text("#error")
+    page.unroute("**/predict?*")
+    page.click("#continue")
+    assert list(download(page)["id"]) == list(ROWS["customer"])
 
 
 def test_the_openapi_document_is_valid_and_describes_every_route_and_response(client, exported):
@@ -201,16 +259,18 @@ def test_every_dropped_picture_is_answered_by_name(page):
     assert ["Confidence" in card for card in cards] == [True, False, True]
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [
+def test_a_failure_is_put_in_plain_words(page):
+    faults = [
         (lambda route: route.abort(), "connection to the server was lost"),
-        (lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"), "proxy answered in place of the server"),
-        (lambda route: route.fulfill(status=200, body="<h1>Sign in</h1>"), "proxy answered in place of the server"),
+        (lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"), "in place of the server (status 502)"),
+        (lambda route: route.fulfill(status=200, body="<h1>Sign in</h1>"), "in place of the server (status 200)"),
         (lambda route: route.fulfill(status=401, body="{}"), "token is wrong"),
-    ],
-)
-def test_a_failure_is_put_in_plain_words(page, fault, words):
+    ]
     page.select_option("#model", "model")
-    page.route("**/predict?*", fault)
-    assert len(drop(page, {"a.png": png(), "b.png": png()})) == 2 and words in page.inner_text("#error")
+    for fault, words in faults:
+        page.route("**/predict?*", fault)
+        assert len(drop(page, {"a.png": png(), "b.png": png()})) == 2 and words in page.inner_text("#error")
+        page.unroute("**/predict?*")
+    page.fill("#token", " sesame")
+    page.press("#token", "Enter")
+    assert list(download(page)["error"]) == ["", ""]

@@ -1,13 +1,25 @@
 // Collect the files that were dropped, with those inside any folder. Each comes with its path as `name`.
-const IMAGE_NAME = /\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|ppm|pgm)$/i;
-const TABLE_NAME = /\.(csv|tsv|txt|jsonl|ndjson)$/i;
+// In a folder, the files that are `read` are sent, and those that are `unread` are refused with this `advice`.
+const IMAGE_FILES = {
+  read: /\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|ppm|pgm)$/i,
+  unread: /\.(hei[cf]|avif|jxl|jp2|dng|cr[23]|nef|arw)$/i,
+  advice: "Photos in this format cannot be read. Convert it to JPEG.",
+};
+const TABLE_FILES = {
+  read: /\.(csv|tsv|txt|jsonl|ndjson)$/i,
+  unread: /\.(xls[xmb]?|ods|numbers|parquet|json|gz)$/i,
+  advice: "Tables in this format cannot be sent. Save the rows as a CSV.",
+};
+const CLUTTER = /^(\.|__MACOSX$|@eaDir$)/; // hidden, or added by an archiver or a network drive
+const MOST_NAMED = 5; // of the files that are left out
 
-// Return the files in a dropped folder whose names match `wanted`, in order, and with no hidden ones.
-async function listFiles(entry, wanted) {
+// Return the files in a dropped folder, in order. One of another kind than `formats` knows is marked `isLeftOut`.
+async function listFiles(entry, formats) {
   const name = entry.fullPath.slice(1);
-  if (entry.name.startsWith(".")) return [];
+  if (CLUTTER.test(entry.name)) return [];
   if (entry.isFile) {
-    if (!wanted.test(name)) return [];
+    if (formats.unread.test(name)) return [{ name, refusal: formats.advice }];
+    if (!formats.read.test(name)) return [{ name, isLeftOut: true }];
     return [{ name, file: await new Promise((resolve, reject) => entry.file(resolve, reject)) }];
   }
   const reader = entry.createReader();
@@ -18,7 +30,7 @@ async function listFiles(entry, wanted) {
     entries.push(...batch);
   }
   entries.sort((one, other) => (one.name < other.name ? -1 : 1));
-  return (await Promise.all(entries.map((each) => listFiles(each, wanted)))).flat();
+  return (await Promise.all(entries.map((each) => listFiles(each, formats)))).flat();
 }
 
 // Return all the files of a drop.
@@ -29,8 +41,16 @@ async function droppedFiles(transfer, takesImages) {
     .map((item) => {
       const entry = item.webkitGetAsEntry();
       const file = item.getAsFile();
-      if (entry?.isDirectory) return listFiles(entry, takesImages ? IMAGE_NAME : TABLE_NAME);
+      if (entry?.isDirectory) return listFiles(entry, takesImages ? IMAGE_FILES : TABLE_FILES);
       return [{ name: file.name, file }];
     });
   return (await Promise.all(found)).flat();
+}
+
+// Return a list with a notice of the files that are left out, or an empty list if there are none.
+function describeLeftOut(files) {
+  const names = files.filter(({ isLeftOut }) => isLeftOut).map(({ name }) => name);
+  if (!names.length) return [];
+  const others = names.length > MOST_NAMED ? ` and ${count(names.length - MOST_NAMED)} more` : "";
+  return [`Files of other kinds are left out: ${names.slice(0, MOST_NAMED).join(", ")}${others}.`];
 }

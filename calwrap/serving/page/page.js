@@ -7,65 +7,82 @@ const INVITATIONS = {
   tensors: "This model takes tensors, which only a program can send.",
 };
 let forms = {}; // what each model takes, by its name
-let asked = null; // the job whose answers are shown
-let latest = 0; // the number of the newest update
-let results = new Results();
+let run = null; // the latest work on a drop of files
+let cardJob = null; // the job that answers the single input on the card
+let cardTurn = 0; // the number of the newest such job
+let working = 0; // how many jobs are under way
 
 const takes = () => forms[$("model").value]?.takes;
 const fields = () => [...$("fields").querySelectorAll("input")];
-const failed = (name, error) => ({ name, answer: { error }, likeliest: [], inputs: [] });
-const reveal = () => $("outcome").scrollIntoView({ block: $("results").hidden ? "nearest" : "start" });
 
-// Return a file's share of the progress bar: 1 for an image, and for a table its number of lines.
-const sizeOf = async ({ file }) =>
-  takes() === "images" || file.size > 2 ** 27 ? 1 : (await file.text()).split("\n").length;
-
-// Send the files one after another, and show their answers as they come. Stop once `isCurrent()` is false.
-async function answerFiles(files, isCurrent) {
-  if (!files.length) throw new Error("There is no file here that the model can read.");
-  const isImage = takes() === "images";
-  const several = files.length > 1;
-  const own = results;
-  const add = (part) => (isImage && !several ? showCard(part.rows[0]) : own.add(part));
-  const sizes = await Promise.all(files.map(sizeOf));
-  Object.assign($("progress"), { max: sizes.reduce((one, other) => one + other), value: 0 });
-  for (const [at, each] of files.entries()) {
-    try {
-      for await (const part of predictFile($("model").value, each, several)) {
-        if (!isCurrent()) return;
-        for (const row of part.rows) {
-          if (isImage) row.name = each.name;
-          else row.name = several ? `${each.name}: ${row.answer.id}` : row.answer.id;
-          row.picture = isImage && !row.answer.error && each.file;
-        }
-        const isFirst = !own.rows.length;
-        add(part);
-        if (isFirst) reveal();
-        $("progress").value = own.rows.length;
-        $("status").textContent = `Working on ${each.name}`;
-      }
-    } catch (error) {
-      if (!isCurrent()) return;
-      const goesOn = error instanceof Refused && several;
-      const rest = files.slice(at, goesOn ? at + 1 : undefined);
-      if (several)
-        own.add({ rows: rest.map(({ name }) => failed(name, goesOn ? error.message : "See the message above.")) });
-      if (!goesOn) throw error;
+// Do a job with the progress bar in view, and show its error unless `isCurrent()` has become false.
+async function work(job, isCurrent = () => true) {
+  $("error").textContent = "";
+  if (!working) $("progress").removeAttribute("value");
+  working += 1;
+  $("progress").hidden = false;
+  try {
+    await job();
+  } catch (error) {
+    if (isCurrent()) {
+      $("error").textContent = error.message;
+      if ($("model").value) $("error").scrollIntoView({ block: "nearest" });
     }
   }
-  $("download").disabled = !own.csv.length;
+  working -= 1;
+  $("progress").hidden = !working;
+  if (!working) $("status").textContent = "";
+}
+
+// Clear the card, and fill it by this job, if there is one. The table is left as it is.
+function updateCard(job) {
+  const turn = ++cardTurn;
+  const isCurrent = () => turn === cardTurn;
+  cardJob = job;
+  $("answer").replaceChildren();
+  for (const each of fields()) each.ariaInvalid = false;
+  return work(() => job?.(isCurrent), isCurrent);
+}
+
+// Start or continue a run, and cancel any other.
+function proceedWith(next) {
+  if (run) run.isCancelled = true;
+  run = next;
+  next.isCancelled = false;
+  return work(
+    () => next.proceed(),
+    () => !next.isCancelled,
+  );
+}
+
+// Answer the files that were dropped or chosen: a lone image on the card, and anything else in the table.
+async function answerFiles(found) {
+  const files = found.filter(({ isLeftOut }) => !isLeftOut);
+  const notices = describeLeftOut(found);
+  if (!takes()) return loadModels();
+  if (!files.length) throw new Error(["There is no file here that the model can read.", ...notices].join(" "));
+  if (takes() === "images" && files.length === 1)
+    return updateCard((isCurrent) => answerImage(files[0], notices, isCurrent));
+  updateCard(null);
+  return proceedWith(new Run($("model").value, files, notices));
+}
+
+// Send one image, and show its answer.
+async function answerImage(upload, notices, isCurrent) {
+  const [row] = (await predictFile($("model").value, upload, 0, false)).rows;
+  if (isCurrent()) showCard({ ...row, name: upload.name, picture: !row.answer.error && upload.file }, notices);
 }
 
 // Send the typed text or row, show its answer, and mark the field that is to blame for a refusal.
 async function answerForm(isCurrent) {
   const isText = takes() === "text";
   const values = Object.fromEntries(fields().map((each) => [each.name, each.value]));
-  const [row] = (await predictJson($("model").value, isText ? { texts: [$("text").value] } : { rows: [values] })).rows;
+  const part = await predictJson($("model").value, isText ? { texts: [$("text").value] } : { rows: [values] });
   if (!isCurrent()) return;
-  showCard({ ...row, name: isText ? $("text").value.slice(0, 200) : "" });
+  const [row] = part.rows;
+  showCard({ ...row, name: isText ? $("text").value.slice(0, 200) : "" }, part.notices);
   for (const each of fields())
     each.ariaInvalid = each.name === row.answer.column || Boolean(row.answer.error?.includes(`"${each.name}"`));
-  reveal();
 }
 
 // Show the inputs that the chosen model takes, and keep what was typed in fields of the same name.
@@ -92,35 +109,14 @@ function showForm() {
   );
 }
 
-// Clear the results, and run `job`, or else the last job again. A later call makes this one stale.
-async function update(job) {
-  const turn = ++latest;
-  const isCurrent = () => turn === latest;
-  asked = job ?? asked;
-  results = new Results();
-  for (const id of ["answer", "error", "filter"]) $(id).replaceChildren();
-  for (const each of fields()) each.ariaInvalid = false;
-  $("results").hidden = $("download").disabled = true;
-  $("progress").removeAttribute("value");
-  $("progress").hidden = false;
-  try {
-    if (!$("model").value) {
-      ({ forms } = await call("models"));
-      $("model").replaceChildren(...Object.keys(forms).map((name) => new Option(name, name)));
-      showForm();
-    }
-    await asked?.(isCurrent);
-  } catch (error) {
-    if (!isCurrent()) return;
-    $("error").textContent = error.message + (results.rows.length ? " The table below is not complete." : "");
-    if (asked) $("error").scrollIntoView({ block: "nearest" });
-  }
-  if (!isCurrent()) return;
-  $("progress").hidden = true;
-  $("status").textContent = "";
+// Ask the server what its models take, and show the first one's form.
+async function loadModels() {
+  ({ forms } = await call("models"));
+  $("model").replaceChildren(...Object.keys(forms).map((name) => new Option(name, name)));
+  showForm();
 }
 
-const take = (files) => update(async (isCurrent) => answerFiles(await files, isCurrent));
+const take = (files) => work(async () => answerFiles(await files));
 
 $("file").onchange = () => {
   take([...$("file").files].map((file) => ({ file, name: file.name })));
@@ -128,24 +124,31 @@ $("file").onchange = () => {
 };
 $("form").onsubmit = (event) => {
   event.preventDefault();
-  update(answerForm);
+  updateCard(answerForm);
 };
 $("form").oninput = () => {
-  if (asked === answerForm) {
-    asked = null;
-    update();
-  }
-}; // its answer was to other values
-$("token").onchange = () => update();
-$("model").onchange = () => {
-  if (takes() !== "images" || $("file").accept !== "image/*") asked = null;
-  showForm();
-  update();
+  if (cardJob) updateCard(null); // its answer was to other values
 };
-$("filter").onchange = () => results.turnTo(0);
-$("previous").onclick = () => results.turnTo(results.page - 1);
-$("next").onclick = () => results.turnTo(results.page + 1);
-$("download").onclick = () => results.download();
+$("token").onchange = () => {
+  if (!$("model").value) work(loadModels);
+  else if (run && !run.isFinished && !run.isWorking) proceedWith(run);
+  else updateCard(cardJob);
+};
+// Another model of images is asked about the same images. Any other table stays, under its own model's name.
+$("model").onchange = () => {
+  const keepsImages = takes() === "images" && $("file").accept === "image/*";
+  showForm();
+  updateCard(keepsImages ? cardJob : null);
+  if (keepsImages && run?.takesImages) proceedWith(new Run($("model").value, run.files, run.results.notices));
+};
+$("filter").onchange = () => {
+  shownResults.filter = $("filter").value;
+  shownResults.turnTo(0);
+};
+$("previous").onclick = () => shownResults.turnTo(shownResults.page - 1);
+$("next").onclick = () => shownResults.turnTo(shownResults.page + 1);
+$("download").onclick = () => shownResults.download($("with-inputs").checked);
+$("continue").onclick = () => proceedWith(shownResults.run);
 document.ondragover = (event) => {
   event.preventDefault();
   $("drop").className = "over";
@@ -158,4 +161,4 @@ document.ondrop = (event) => {
   $("drop").className = "";
   if (event.dataTransfer.files.length) take(droppedFiles(event.dataTransfer, takes() === "images"));
 };
-update();
+work(loadModels);

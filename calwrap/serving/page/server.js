@@ -2,6 +2,9 @@
 
 // The server read the request and refused it, so other files may still fare better.
 class Refused extends Error {}
+// The server is busy or out of reach, so the same request may succeed in a moment.
+class Unavailable extends Error {}
+const PASSING_STATUSES = [408, 429, 502, 503, 504];
 
 // Send a request with the token, and return its JSON. Throw an error whose message a visitor can act on.
 async function call(path, options) {
@@ -16,7 +19,7 @@ async function call(path, options) {
     });
     text = await response.text();
   } catch {
-    throw new Error("The connection to the server was lost. Check that it is running, and try again.");
+    throw new Unavailable("The connection to the server was lost. Check that it is running, and try again.");
   }
   if (response.status === 401) {
     $("auth").hidden = false;
@@ -29,25 +32,29 @@ async function call(path, options) {
     /* a proxy's own page */
   }
   if (body?.format) return body; // also where every row has an error of its own
-  if (typeof body?.error === "string") throw new Refused(body.error);
+  const isPassing = PASSING_STATUSES.includes(response.status);
+  if (typeof body?.error === "string") throw isPassing ? new Unavailable(body.error) : new Refused(body.error);
   if (response.status === 413) throw new Refused("A proxy in front of the server refused this as too large (413).");
-  throw new Error(
-    `A proxy answered in place of the server (status ${response.status}). The server may be down or busy, so try again shortly.`,
-  );
+  if (response.status === 500) throw new Refused("The server failed on this (500).");
+  const proxy = `A proxy answered in place of the server (status ${response.status}). The server may be down or busy, so try again shortly.`;
+  throw isPassing ? new Unavailable(proxy) : new Error(proxy);
 }
 
 // Ask a model for answers.
-// Each row of the result has its `answer`, its `inputs`, its `likeliest` classes and the file's `threshold`.
+// Each row of the result has its `answer`, its `inputs` with their `columns`, its `likeliest` classes, its record in
+// the `csv`, and the file's `threshold`.
 async function predict(model, query, options) {
   const found = await call(`models/${encodeURIComponent(model)}/predict?details=true${query}`, {
     method: "POST",
     ...options,
   });
-  const { threshold, rows } = found.details;
+  const { threshold, columns, rows, csv_header, csv_rows } = found.details;
+  const records = splitRecords(csv_rows);
   return {
-    ...found.details,
+    csv_header,
     more: found.more,
-    rows: found.predictions.map((answer, at) => ({ answer, threshold, ...rows[at] })),
+    notices: found.notices,
+    rows: found.predictions.map((answer, at) => ({ answer, threshold, columns, csv: records[at], ...rows[at] })),
   };
 }
 
@@ -55,14 +62,10 @@ function predictJson(model, body) {
   return predict(model, "", { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
 }
 
-// Yield the answers to one file. A long table is answered a part at a time.
-async function* predictFile(model, { file, name }, withPaths) {
+// Return the answers to a file, from the row `start` on. If the table is long, they are a part, and `more` is true.
+function predictFile(model, { file, name, refusal }, start, withPaths) {
+  if (refusal) throw new Refused(refusal);
   const body = new FormData();
   body.append("file", file, name);
-  for (let start = 0, more = true; more;) {
-    const part = await predict(model, `&start=${start}&paths=${withPaths}`, { body });
-    yield part;
-    start += part.rows.length;
-    more = part.more;
-  }
+  return predict(model, `&start=${start}&paths=${withPaths}`, { body });
 }

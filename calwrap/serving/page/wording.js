@@ -5,11 +5,17 @@ const OUTCOMES = {
   novel: "unfamiliar",
   invalid: "without valid scores",
   error: "unreadable",
+  unsent: "unfinished",
 };
 const percent = (share, digits = 1) => `${(100 * share).toFixed(digits)}%`;
 const count = (number) => number.toLocaleString("en");
-const outcomeOf = (answer) => (answer.error ? "error" : (answer.reason ?? "answered"));
 const labelOf = (answer) => (answer.labels ? answer.labels.join(", ") || "No label" : answer.class);
+
+// Return an answer's key in OUTCOMES.
+function outcomeOf(answer) {
+  if (answer.unsent) return "unsent";
+  return answer.error ? "error" : (answer.reason ?? "answered");
+}
 
 // Return the CSS class of an answer's card or row.
 function styleOf(answer) {
