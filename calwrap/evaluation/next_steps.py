@@ -19,7 +19,7 @@ from calwrap.evaluation.label_budget import LabelRange, estimate_labels
 from calwrap.evaluation.options import MonitorOptions
 from calwrap.evaluation.watched_rows import has_no_order, is_log_file
 from calwrap.formatting.commands import format_command
-from calwrap.formatting.monitor_wording import find_first_trouble
+from calwrap.formatting.monitor_wording import find_first_trouble, is_fully_labelled
 from calwrap.labelling.belief import list_tables
 from calwrap.labelling.earlier_draws import read_draws
 from calwrap.monitoring.history import History
@@ -45,8 +45,10 @@ class ReviewPool:
 
 
 def plan_next_steps(options: MonitorOptions, result: MonitorResult, history: History) -> list[NextStep]:
-    """Return the steps to take: a spot check if nothing is wrong, and otherwise the renewal of the file."""
+    """Return the steps to take: the renewal of the file if something is wrong, and otherwise any spot check."""
     start = _find_trouble(result)
+    if start is None and _has_enough_labels(result):
+        return [("Nothing needs doing now. Run monitor again when there are newer rows.", "")]
     names = _generate_sheet_names()
     first = result["overall"]["start"]
     pool = _find_pool(options, first if start is None else start, first + result["overall"]["n"])
@@ -60,6 +62,16 @@ def plan_next_steps(options: MonitorOptions, result: MonitorResult, history: His
         return [*steps, *_plan_spot_check(options, pool, next(names), ENOUGH_LABELS), (renewing, "")]
     recent = history[max(0, pool.since - first) :]
     return [*steps, *_plan_renewal(options, result["model"], pool, recent, names)]
+
+
+def _has_enough_labels(result: MonitorResult) -> bool:
+    """Return whether a spot check would add nothing: every row has a label, or recent labels leave nothing open."""
+    if is_fully_labelled(result):
+        return True
+    labels = result["recent_labels"]
+    if not labels or any(check["verdict"] == "unsettled" for check in result["overall"]["promises"]):
+        return False
+    return labels["current"] and labels["finding"] == "steady" and labels["labelled"] >= ENOUGH_LABELS
 
 
 def _generate_sheet_names() -> Iterator[str]:

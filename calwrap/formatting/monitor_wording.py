@@ -7,6 +7,7 @@ such as a day's.
 
 from collections.abc import Iterator
 
+from calwrap.formatting.moves import Move, trace_moves
 from calwrap.formatting.promise_wording import describe_promise_check, sort_worst_first
 from calwrap.formatting.wording import format_percent, format_share_with_interval
 from calwrap.schema.errors import join_names
@@ -46,19 +47,53 @@ def name_window(window: Window | RecentLabels) -> str:
     return window["time"][:19].replace("T", " ").removesuffix(" 00:00:00") + " UTC"
 
 
-def describe_what_moved(window: Window) -> str:
-    """Return what has drifted in a window, in words. The columns come first, since they are the cause."""
-    columns = [f'in "{column["column"]}", {column["text"]}' for column in window["columns"][:MOST_COLUMNS]]
-    other_columns = [column["column"] for column in window["columns"][MOST_COLUMNS:]]
+def tabulate_moves(windows: list[Window]) -> tuple[list[str], list[list[str]]]:
+    """Return the header and rows of a table of each column and signal that moved, with when it first did."""
+    rows = []
+    for move in trace_moves(windows):
+        text = f"{move.texts[0][0].upper()}{move.texts[0][1:]}."
+        if len(move.windows) > 1:
+            text += (
+                f" It differs in {len(move.windows):,} windows. In the last of them, from "
+                f"{name_window(move.windows[-1])}, {move.texts[-1]}."
+            )
+        rows.append([name_window(move.windows[0]), text + _describe_return(move, windows)])
+    return ["first moved", "what"], rows
+
+
+def _has_returned(move: Move, windows: list[Window]) -> bool:
+    """Return whether something that moved no longer differs in the latest whole window, or after it."""
+    return move.windows[-1]["start"] < _find_last_whole(windows)["start"]
+
+
+def _describe_return(move: Move, windows: list[Window]) -> str:
+    """Return a sentence to append if something that moved no longer differs, and otherwise an empty text."""
+    return " That is no longer seen." if _has_returned(move, windows) else ""
+
+
+def _describe_moves(windows: list[Window]) -> str:
+    """Return sentences on what moved, each dated by the window in which it first did.
+
+    Only a few columns are described: those that still differ, and of those the ones that moved most.
+    """
+    moves = trace_moves(windows)
+    columns = [move for move in moves if move.column is not None]
+    columns.sort(key=lambda move: (_has_returned(move, windows), -move.size))
+    other_columns = columns[MOST_COLUMNS:]
+    signals = [move for move in moves if move.column is None]
+    texts: dict[tuple[str, str], list[str]] = {}  # by the date, and by what is said of a return
+    for move in sorted(columns[:MOST_COLUMNS] + signals, key=lambda move: move.windows[0]["start"]):
+        texts.setdefault((name_window(move.windows[0]), _describe_return(move, windows)), []).append(move.texts[0])
+    sentences = [f"From {date}, {'; '.join(parts)}.{ending}" for (date, ending), parts in texts.items()]
     if other_columns:
-        columns.append(f"{join_names(other_columns, 5)} moved too")
-    signals = [moved["text"] for moved in window["moved"] if moved["signal"] != "columns"]
-    text = "; ".join(columns + signals)
-    novelty_moved = any(moved["signal"] == "novelty" for moved in window["moved"])
-    novel_columns = join_names(window["novel_columns"], 3)
-    if novelty_moved and novel_columns and not columns:
-        text += f". The novel columns are {novel_columns}"
-    return text
+        dated = (f"{move.column} (from {name_window(move.windows[0])})" for move in other_columns)
+        sentences.append(f"These moved too: {join_names(dated, 5)}.")
+    return " ".join(sentences)
+
+
+def is_fully_labelled(result: MonitorResult) -> bool:
+    """Return whether every row has a label, so that there is none left to ask for."""
+    return result["overall"]["labelled"] == result["overall"]["n"]
 
 
 def find_first_trouble(result: MonitorResult) -> Window | None:
@@ -96,7 +131,8 @@ def judge(result: MonitorResult) -> tuple[StillRight, str]:
     if labels and labels["finding"] == "fallen":
         return "no", f"No. Its accuracy has fallen from {usual}.{drift}"
     if labels and labels["finding"] == "unsure":
-        return "perhaps", f"Perhaps. The labels leave open a large fall from {usual}, so label more.{drift}"
+        advice = "wait for more rows" if is_fully_labelled(result) else "label more"
+        return "perhaps", f"Perhaps. The labels leave open a large fall from {usual}, so {advice}.{drift}"
     if trouble and labels and labels["current"]:
         return "perhaps", f"Perhaps.{drift}"
     if trouble:
@@ -154,15 +190,11 @@ def list_monitor_findings(result: MonitorResult) -> Iterator[tuple[str, str]]:
 
 
 def _describe_drift(windows: list[Window]) -> str:
-    """Return sentences on how many windows have drifted, and on what moved in the latest of them."""
+    """Return sentences on how many windows have drifted, and on what moved when."""
     drifted = [window for window in windows if window["drift"]]
     if not drifted:
         return "No window differs from the calibration rows by more than chance."
-    shown = _find_last_whole(drifted)
-    text = (
-        f"Yes, in {len(drifted):,} of {len(windows):,} windows, first from {name_window(drifted[0])}. "
-        f"From {name_window(shown)}, {describe_what_moved(shown)}."
-    )
+    text = f"Yes, in {len(drifted):,} of {len(windows):,} windows. {_describe_moves(windows)}"
     if not all(window["trusted"] for window in drifted):
         text += " An estimate that is marked ? cannot be trusted."
     return text

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from calwrap.formatting.monitor_wording import describe_what_moved, list_monitor_findings, name_window, tabulate_windows
+from calwrap.formatting.monitor_wording import list_monitor_findings, tabulate_moves, tabulate_windows
 from calwrap.report.pages import Steps, Table, render
 from calwrap.report.panels import COLOURS, Draw, Figure, assign_colours
 from calwrap.schema.monitor_results import MonitorResult, Window
@@ -22,14 +22,13 @@ def render_monitor_page(name: str, result: MonitorResult, steps: Sequence[tuple[
     windows = result["windows"]
     overall = result["overall"]
     caption = "An estimate marked ? cannot be trusted. One from labels holds if they are a random sample."
-    moved = [[name_window(window), describe_what_moved(window)] for window in windows if window["drift"]]
     blocks = [
         Steps("What to do next", steps),
+        Table("What moved", "Against the calibration rows.", *tabulate_moves(windows), text_columns=2),
         _plot_signals(result),
         _plot_moved_columns(windows),
         _plot_class_mix(windows),
         Table("Window by window", caption, *tabulate_windows(result)),
-        Table("What moved", "Against the calibration rows.", ["from", "what"], moved, text_columns=2),
     ]
     subtitle = f"{overall['n']:,} rows in {len(windows):,} windows, with {overall['labelled']:,} labels."
     return render(f"Monitoring report: {name}", subtitle, list(list_monitor_findings(result)), blocks, glossary=False)

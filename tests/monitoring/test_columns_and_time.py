@@ -101,6 +101,32 @@ def test_windows_of_time_whatever_the_order(model, cli):
     cli("monitor", model, "--data", "shuffled.csv", "--time", "age", fails="which is no time")
 
 
+def test_each_column_is_dated_by_the_window_in_which_it_first_moved(model, browser):
+    rows = unlabelled(1500, 5).assign(when=pd.date_range("2025-01-01", periods=1500, freq="144min"))
+    rows.loc[rows["when"] >= "2025-02-01", "income"] /= 12
+    rows.loc[rows["when"] >= "2025-04-01", "age"] += 25
+    rows.loc[rows["when"].dt.month == 3, "region"] = "EU"
+    calwrap.monitor(model, data=rows, time="when", window="1M", report="report.html")
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto(Path("report.html").resolve().as_uri())
+    findings = page.inner_text(".verdict")
+    table = page.locator("section", has=page.get_by_role("heading", name="What moved"))
+    lines = [" ".join(line.split()) for line in table.locator("tbody tr").all_inner_texts()]
+    for column, date in ("income", "2025-02-01"), ("region", "2025-03-01"), ("age", "2025-04-01"):
+        assert f'From {date} UTC, in "{column}"' in findings
+        (line,) = (line for line in lines if f'In "{column}"' in line)
+        assert line.startswith(date) and line.endswith("no longer seen.") == (column == "region")
+    assert table.locator("td").last.bounding_box()["width"] > 250
+    page.close()
+
+
+def test_labels_are_asked_for_only_where_they_are_lacking(model, monkeypatch):
+    monkeypatch.setattr("calwrap.report.panels.Figure.render_panels", lambda figure: [])
+    for rows, asks in (loans(150, 8), False), (unlabelled(150, 8), True):
+        assert calwrap.monitor(model, data=rows, report="report.html")["still_right"] == "yes"
+        assert ("fill in their labels" in Path("report.html").read_text()) == asks
+
+
 def test_a_window_of_one_month_is_a_calendar_month(model):
     rows = unlabelled(900, 5).assign(when=pd.date_range("2025-01-01", periods=900, freq="144min"))
     windows = calwrap.monitor(model, data=rows, time="when", window="1M")["windows"]
