@@ -16,6 +16,7 @@ from calwrap.formatting.plain_text import escape_controls
 from calwrap.formatting.wording import (
     describe_adaptation,
     describe_rehearsed_sets,
+    explain_wide_intervals,
     format_figure,
     split_labelled_and_ood,
     tabulate_abstentions,
@@ -93,6 +94,8 @@ def _print_tables(result: EvaluateResult) -> None:
     shown = f", the {MOST_CLASSES} most missed of {len(rows):,}" if len(rows) > MOST_CLASSES else ""
     click.echo(f"\nClass by class on {name}{shown}, with 95% intervals:")
     print_table(header, rows[:MOST_CLASSES])
+    if explanation := explain_wide_intervals(first["classes"]):
+        click.echo(escape_controls(explanation))
     if "groups" in first:
         click.echo(f"\nGroup by group on {name}, the worst first:")
         print_table(*tabulate_groups(first["groups"]))

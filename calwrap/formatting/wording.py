@@ -16,6 +16,7 @@ UNDEFINED = "–"  # shown in place of a figure that is None
 REFUSAL_HEADINGS = {"low_confidence": "unsure", "novel": "novel", "invalid": "invalid"}
 Sets = Mapping[str, Mapping[str, Any]]  # the figures of several sets, classes or groups, by name
 Columns = dict[str, Callable[[Mapping[str, Any]], str]]  # by heading, what makes a cell from a set's figures
+MUCH_SMALLER = 0.5  # an effective sample size under this share of a class's rows is explained
 
 
 def format_figure(value: float | None, digits: int = 3) -> str:
@@ -176,6 +177,22 @@ def tabulate_classes(classes: Sets) -> tuple[list[str], list[list[str]]]:
         shares = [_format_share(figures, key) for key in ("accuracy", "coverage", "missed", "answer_error")]
         rows.append([name, f"{figures['n']:,}", *shares, format_figure(figures["ece"])])
     return ["class", "rows", "accuracy", "answered", "missed", "error of such answers", "ECE"], rows
+
+
+def explain_wide_intervals(classes: Sets) -> str:
+    """Return a sentence on the classes whose intervals are much widened by clusters, or "" if there are none."""
+    widened = [name for name, figures in classes.items() if figures["effective_n"] < MUCH_SMALLER * figures["n"]]
+    if not widened:
+        return ""
+    widened.sort(key=lambda name: classes[name]["effective_n"] / classes[name]["n"])
+    sizes = (
+        f'the {classes[name]["n"]:,} rows of "{name}" count as {classes[name]["effective_n"]:,}' for name in widened[:3]
+    )
+    others = f", and {len(widened) - 3:,} more classes are like them" if len(widened) > 3 else ""
+    return (
+        "Copies of an input, rows that share an id and alike neighbours in time are not independent, which widens "
+        f"these intervals. For the widest, {'; '.join(sizes)}{others}."
+    )
 
 
 def tabulate_groups(groups: Sets) -> tuple[list[str], list[list[str]]]:

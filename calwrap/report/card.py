@@ -18,6 +18,7 @@ from calwrap.formatting.wording import (
     describe_group_count,
     describe_guarantee,
     describe_rehearsed_sets,
+    explain_wide_intervals,
     format_figure,
     format_percent,
     split_labelled_and_ood,
@@ -171,6 +172,7 @@ def _make_tables(result: EvaluateResult) -> Iterator[Table]:
     yield Table("Accuracy and confidence", caption, ["set", "accuracy", "mean confidence", "ECE"], rows)
     name, first = next(iter(labelled.items()))
     caption = f"On {name}, the most missed first, with 95% intervals. A row is missed if it gets a wrong answer."
+    caption = f"{caption} {explain_wide_intervals(first['classes'])}".rstrip()
     yield Table("Class by class", caption, *tabulate_classes(first["classes"]))
     hidden = _find_tiny_groups(result)
     shown = {group: figures for group, figures in first.get("groups", {}).items() if group not in hidden}

@@ -10,6 +10,7 @@ from calwrap.formatting.wording import (
     describe_class_mix,
     describe_class_promises,
     describe_guarantee,
+    explain_wide_intervals,
     format_figure,
     format_percent,
     format_set_name,
@@ -125,9 +126,8 @@ def _make_main_blocks(labelled: Sets, ood_sets: Sets, threshold: float, targets:
 
     name, first = next(iter(labelled.items()))
     caption = f"On {name}, the most missed first, with 95% intervals. A row is missed if it gets a wrong answer."
-    yield Table(
-        "Class by class", caption, *tabulate_classes({figures["name"]: figures for figures in first["classes"]})
-    )
+    classes = {figures["name"]: figures for figures in first["classes"]}
+    yield Table("Class by class", f"{caption} {explain_wide_intervals(classes)}".rstrip(), *tabulate_classes(classes))
     caption = f"On {name}, the worst first, with 95% intervals."
     yield Table("Group by group", caption, *tabulate_groups(first.get("groups", {})))
     yield _tabulate_confusions(name, first["confusions"])

@@ -172,6 +172,12 @@ class OfficialMetric(TypedDict):
     value: float | None
 
 
+class ClassResult(ClassFigures):
+    """One class's figures on a set, with how many independent rows would give the widest of its rows' intervals."""
+
+    effective_n: int
+
+
 class SetResult(Abstentions):
     """A file's figures on one set of rows.
 
@@ -189,7 +195,7 @@ class SetResult(Abstentions):
     rehearsed: NotRequired[bool]  # the file learned from this kind of shift, so it is no test of unseen ones
     cost: NotRequired[float]
     intervals: NotRequired[Intervals]
-    classes: NotRequired[dict[str, ClassFigures]]
+    classes: NotRequired[dict[str, ClassResult]]
     blank_rows: NotRequired[int]  # of the sample, which have no label. They widen every interval, and are not in `n`
     new_classes: NotRequired[dict[str, int]]  # the rows of each class that the file lacks, which are never right
     alerts: NotRequired[list[str]]  # about classes that fare far worse than the whole

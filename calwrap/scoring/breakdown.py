@@ -1,5 +1,6 @@
 """Compute figures with intervals for each class, and find the classes that fare far worse than the whole."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from calwrap.metrics.row_scores import mean, share
 from calwrap.schema.figures import ClassFigures, Intervals, Relabelling
 from calwrap.schema.flags import Flag
 from calwrap.schema.manifest import Promise
+from calwrap.schema.results import ClassResult
 from calwrap.scoring.outcomes import Outcomes
 
 FAR_WORSE = 3.0  # for an alert, the lower end of a class's rate must be this many times the overall rate
@@ -73,14 +75,14 @@ def measure_relabelling(outcomes: Outcomes, classes: Sequence[str]) -> Relabelli
 
 def measure_classes(
     outcomes: Outcomes, classes: Sequence[str], bins: int, blank_rows: int = 0
-) -> dict[str, ClassFigures]:
+) -> dict[str, ClassResult]:
     """Return the figures of every class that has rows or answers. A blank row could belong to any of them."""
     measure = _measure_class if outcomes.label_kind.is_exclusive else _measure_label
     by_class = {name: measure(outcomes, k, bins, blank_rows) for k, name in enumerate(classes)}
     return {name: figures for name, figures in by_class.items() if figures["n"] or figures["answers"]}
 
 
-def _measure_class(outcomes: Outcomes, k: int, bins: int, blank_rows: int) -> ClassFigures:
+def _measure_class(outcomes: Outcomes, k: int, bins: int, blank_rows: int) -> ClassResult:
     """Return the figures of the class at position `k`, in a file that picks one class for each row."""
     of_class = outcomes[np.flatnonzero(outcomes.labels == k)]
     given_class = outcomes[np.flatnonzero(outcomes.decision == k)]
@@ -98,7 +100,7 @@ def _measure_class(outcomes: Outcomes, k: int, bins: int, blank_rows: int) -> Cl
     )
 
 
-def _measure_label(outcomes: Outcomes, k: int, bins: int, blank_rows: int) -> ClassFigures:
+def _measure_label(outcomes: Outcomes, k: int, bins: int, blank_rows: int) -> ClassResult:
     """Return the figures of the label at position `k`, in a multi-label file.
 
     A label is answered where it is sure and the row is familiar. Its ECE is that of its probability, on all rows.
@@ -120,11 +122,12 @@ def _measure_label(outcomes: Outcomes, k: int, bins: int, blank_rows: int) -> Cl
 
 def _gather_figures(
     rates: Mapping[str, Rate], confidence: float | None, error: float | None, blank_rows: int
-) -> ClassFigures:
+) -> ClassResult:
     """Gather a class's rates, mean confidence and calibration `error`. A rate over no rows is None."""
     shares = {name: each.share if each.rows else None for name, each in rates.items()}
-    return ClassFigures(
+    return ClassResult(
         n=rates["accuracy"].rows,
+        effective_n=math.ceil(min(rates[name].effective_size() for name in ("accuracy", "coverage", "missed"))),
         accuracy=shares["accuracy"],
         mean_confidence=confidence,
         coverage=shares["coverage"],

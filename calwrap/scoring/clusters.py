@@ -13,10 +13,10 @@ from calwrap.inputs.reader import Reader
 from calwrap.metrics.row_scores import RowScores
 from calwrap.schema.flags import Flag
 from calwrap.schema.label_kinds import LabelKind
-from calwrap.system.notices import warn
+from calwrap.system.notices import note, warn
 
 LEAST_BLOCKS = 60  # runs in time are never merged into fewer clusters than this
-NOTICEABLE = 0.99  # there is a warning if the clusters are fewer than this share of the rows
+NOTICEABLE = 0.9  # repeats earn a warning if they may leave an effective sample size under this share of the rows
 
 
 def find_row_clusters(rows: Rows, reader: Reader) -> np.ndarray:
@@ -31,26 +31,28 @@ def find_row_clusters(rows: Rows, reader: Reader) -> np.ndarray:
 
 
 def find_labelled_clusters(rows: Rows, reader: Reader, logits: Any, what: str, promising: bool = False) -> np.ndarray:
-    """Return each labelled row's cluster, and warn where rows repeat.
+    """Return each labelled row's cluster, and warn where so many rows repeat that intervals widen.
 
     Neighbouring clusters are merged into blocks where the source model's mistakes come in runs. `what` names the rows
-    in a warning. With `promising`, even a single repeat is reported.
+    in a warning. With `promising`, fewer repeats get a note.
     """
     clusters = find_row_clusters(rows, reader)
     count = int(clusters.max()) + 1
     given = len(rows)
-    if count < given * (1 if promising else NOTICEABLE):
+    finding = f"The {given:,} {what} are {count:,} clusters: the others repeat an input or share an id"
+    if _compute_least_effective_size(clusters) < NOTICEABLE * given:
         warn(
-            f"The {given:,} {what} are {count:,} clusters: the others repeat an input or share an id. "
-            "Every figure is about rows, and its interval allows for that."
+            f"{finding}. The largest has {np.bincount(clusters).max():,} rows. Every figure is about rows, and its "
+            "interval widens to allow for that."
         )
-    elif promising and rows.ids is None:
-        tied = len(rows) - len(np.unique(rows.hashes))
-        if tied:
-            warn(
-                f"{tied:,} of the {len(rows):,} {what} equal another. Their labels show that they tie by chance, so "
-                f"each counts. If some belong together, as one customer's do, name the column with {Flag('id')}."
-            )
+    elif promising and rows.ids is None and _compute_least_effective_size(rows.hashes) < NOTICEABLE * given:
+        tied = given - len(np.unique(rows.hashes))
+        warn(
+            f"{tied:,} of the {given:,} {what} equal another. Their labels show that they tie by chance, so "
+            f"each counts. If some belong together, as one customer's do, name the column with {Flag('id')}."
+        )
+    elif promising and count < given:
+        note(finding)
     scores = _score_source(logits, rows.labels)
     if _is_sorted_by_class(rows) or is_sorted(scores.confidence):
         return clusters
@@ -61,6 +63,12 @@ def find_labelled_clusters(rows: Rows, reader: Reader, logits: Any, what: str, p
             f"{-(-count // length):,} clusters, of {length * len(rows) // count:,} rows each."
         )
     return clusters // length
+
+
+def _compute_least_effective_size(keys: np.ndarray) -> float:
+    """Return Kish's effective sample size of the rows, if all that share a key have the same outcome."""
+    sizes = np.unique(keys, return_counts=True)[1]
+    return len(keys) ** 2 / float(sizes @ sizes)
 
 
 def drop_trivial_clusters(clusters: np.ndarray) -> np.ndarray | None:

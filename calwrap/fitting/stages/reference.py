@@ -20,6 +20,16 @@ MOST_UNLEARNED = 0.3  # the largest share of the classes that may have too few r
 LEAST_HELD_OUT = 50  # the fewest rows on which a gate can be placed at 2%
 
 
+def _describe_need(has_training: bool, cross_fits: bool) -> str:
+    """Return in words all the rows that a gate on features needs, so that meeting one part reveals no other."""
+    if cross_fits:
+        return f"{LEAST_ROWS} rows that were scored out of fold"
+    total = LEAST_ROWS + LEAST_HELD_OUT
+    if has_training:
+        return f"{total} rows ({LEAST_ROWS} training rows to learn from, {LEAST_HELD_OUT} calibration rows to fit on)"
+    return f"{total} calibration rows ({LEAST_ROWS} to learn from and {LEAST_HELD_OUT} to fit on)"
+
+
 def with_reference(
     evidence: Evidence, training: ScoredRows | None, options: CalibrationOptions, rehearsing: bool
 ) -> Evidence:
@@ -56,14 +66,17 @@ def with_reference(
             f"it needs {LEAST_HELD_OUT} calibration rows to fit on, and has {len(partition.fit)}"
         )
     if not evidence.rows.scores.layer_features:
+        if WORDS in evidence.rows.scores.columns and not has_words:
+            return go_without_reference(f"it needs {LEAST_HELD_OUT} calibration rows to fit on, and has {usable}")
         return go_without_reference("the graph has no inner features to read", note)
     cross_fits = not training and evidence.rows.out_of_fold is not None
     needed = LEAST_HELD_OUT if training else LEAST_HELD_OUT + LEAST_ROWS
     if cross_fits:
         needed = LEAST_ROWS
+    need = _describe_need(bool(training), cross_fits)
     if usable < needed:
         aside = f", since {options.promises[0]} keeps the others aside" if options.promises else ""
-        return go_without_reference(f"it needs {needed} calibration rows to fit on, and has {usable}{aside}")
+        return go_without_reference(f"it needs {need}, and has {usable} calibration rows{aside}")
     if training:
         features = training.load_features()
     elif cross_fits:
@@ -78,7 +91,7 @@ def with_reference(
             return go_without_reference("too many of the calibration rows repeat one input")
         features = evidence.rows.load_features(partition.reference)
     if len(features.labels) < LEAST_ROWS:
-        return go_without_reference(f"it needs {LEAST_ROWS} rows to learn from, and has {len(features.labels)}")
+        return go_without_reference(f"it needs {need}, and has {len(features.labels)} to learn from")
     learned = replace(evidence, partition=partition, reference=features, cross_fits_gate=cross_fits)
     unlearned = learned.unlearned_classes
     if len(unlearned) > MOST_UNLEARNED * classes:
