@@ -49,6 +49,8 @@ def _format_column(group: RunGroup, column: FigureColumn, level: str) -> Cells:
     if ranked:
         return {label: ranked.mark(label) + spread.text(ranked.digits) for label, spread in spreads.items()}
     digits = choose_digits([spread.mean for spread in spreads.values()])
+    if key == "classwise_ece":  # it is several times smaller than the others
+        digits = max(digits, 4)
     return {label: spread.text(digits) for label, spread in spreads.items()}
 
 

@@ -8,7 +8,6 @@ from calwrap.report.comparison import RunGroup, choose_digits
 from calwrap.report.ranking_runs import rank_plugins
 from calwrap.schema.errors import join_names
 
-MOST_GAPS = 3  # that a verdict names
 # The figures that a verdict speaks of, by their stage and key.
 JUDGED = {
     ("raw", "accuracy"): "accuracy",
@@ -26,12 +25,13 @@ class Gap(NamedTuple):
 
 
 def describe_largest_gaps(group: RunGroup) -> str:
-    """Return sentences on the figures in which a group's plugins differ most, beyond the noise of seeds and rows."""
+    """Return a sentence for each set, on the figure in which the plugins differ most and beyond chance."""
     if len(group.runs) == 1:
         return f"Only {next(iter(group.runs))} has results, so there is nothing to compare it with."
-    gaps = sorted(_find_gaps(group), reverse=True)[:MOST_GAPS]
+    largest = [max(_find_gaps(group, level), default=None) for level in group.clean_and_shifted]
+    gaps = [gap for gap in largest if gap]
     if gaps:
-        sentences = ["The largest gaps:", *(gap.sentence for gap in gaps)]
+        sentences = ["These are the largest gaps.", *(gap.sentence for gap in gaps)]
     else:
         sentences = ["No plugin can be told from the best, by accuracy, ECE or the error among the answers."]
     if min(map(len, group.runs.values())) == 1:
@@ -48,18 +48,17 @@ def judge_set(group: RunGroup, level: str) -> str:
     )
 
 
-def _find_gaps(group: RunGroup) -> Iterator[Gap]:
-    """Yield a gap for each figure and each set on which some plugin can be told from the best."""
-    for level in group.clean_and_shifted:
-        for (stage, key), words in JUDGED.items():
-            ranked = rank_plugins(group, stage, level, key)
-            worst = ranked.find_worst() if ranked else None
-            if ranked is None or worst is None:
-                continue
-            worst_text = format_figure(group.spread(worst, stage, level, key).mean, ranked.digits)
-            best_text = format_figure(group.spread(ranked.best, stage, level, key).mean, ranked.digits)
-            sentence = f"On {level}, the {words} is {worst_text} with {worst}, against {best_text} with {ranked.best}."
-            yield Gap(ranked.leads[worst][0], sentence)
+def _find_gaps(group: RunGroup, level: str) -> Iterator[Gap]:
+    """Yield a gap for each figure by which some plugin can be told from the best, on one set."""
+    for (stage, key), words in JUDGED.items():
+        ranked = rank_plugins(group, stage, level, key)
+        worst = ranked.find_worst() if ranked else None
+        if ranked is None or worst is None:
+            continue
+        worst_text = format_figure(group.spread(worst, stage, level, key).mean, ranked.digits)
+        best_text = format_figure(group.spread(ranked.best, stage, level, key).mean, ranked.digits)
+        sentence = f"On {level}, the {words} is {worst_text} with {worst}, against {best_text} with {ranked.best}."
+        yield Gap(ranked.leads[worst][0], sentence)
 
 
 def _describe_ranking(group: RunGroup, stage: str, level: str, key: str) -> str:

@@ -260,7 +260,8 @@ def test_an_earlier_global_run_never_stands_for_one_that_asks_for_the_averaged_f
     }
 
 
-def test_a_stored_run_is_ranked_beside_a_new_one_and_left_as_it_was(tmp_path):
+def test_a_stored_run_is_ranked_beside_a_new_one_and_left_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.setattr("calwrap.report.panels.Figure.draw_files", lambda *given: {})  # slow, and tested above
     shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path, dirs_exist_ok=True)
     (stored,) = Path("study-results/runs").glob("*/result.json")
     before = stored.read_bytes()

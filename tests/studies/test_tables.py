@@ -45,7 +45,7 @@ def test_a_star_never_stands_among_cells_that_look_equal(eces, cells):
 
 def test_the_verdict_opens_with_the_largest_gap():
     text = render_study_markdown("s", "", [make_group({"ce": 0.01, "focal": 0.1, "mine": 0.29})])
-    assert "The largest gaps: On T0, the uncalibrated ECE is 0.290 with mine, against 0.010 with ce." in text
+    assert "largest gaps. On T0, the uncalibrated ECE is 0.290 with mine, against 0.010 with ce." in text
 
 
 def test_a_stored_run_has_a_dash_for_the_metrics_that_it_lacks():
