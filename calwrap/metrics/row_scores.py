@@ -15,7 +15,7 @@ from calwrap.schema.errors import CalwrapError
 from calwrap.schema.figures import Metrics
 from calwrap.schema.label_kinds import SINGLE_LABEL, LabelKind
 
-BLOCK_CELLS = 2**17  # a block of this many scores stays in the processor's cache
+BLOCK_CELLS = 2**19  # a block of this many scores stays in the processor's cache, and repays its fixed costs
 ROUNDING = 0.01  # how far saved probabilities may stray from [0, 1], or their sum from 1
 LOSS_OF_NEW_CLASS = -math.log(np.finfo(np.float32).eps)  # its probability is 0, which log losses clip to this
 
