@@ -37,6 +37,14 @@ plugin = "mixup:alpha=0.2 + focal"
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def brief_rehearsals():
+    """Digits get as few corrupted views as photos do, and not thousands."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("calwrap.inputs.images.views.CHEAP_PIXELS", 0)
+        yield
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, homes):
     """Two machines' shares, in one folder."""
