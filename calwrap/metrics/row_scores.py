@@ -58,7 +58,8 @@ class RowScores:
     def from_probabilities(cls, probabilities: np.ndarray, labels: np.ndarray, tally: ClasswiseTally) -> "RowScores":
         """Score each row's probabilities against its true class, and count the rows in the `tally`."""
         tally.add_probabilities(probabilities, (np.arange(len(labels)), labels))
-        exact = probabilities.astype(np.float64).clip(0, 1)
+        exact = probabilities.astype(np.float64)
+        exact.clip(0, 1, out=exact)  # in place, since a second copy takes longer than all the rest
         true_probability = exact[np.arange(len(labels)), labels]
         with np.errstate(divide="ignore"):
             nll = -np.log(true_probability)
