@@ -92,4 +92,5 @@ if __name__ == "__main__":
     if QUICK:
         run_tiny_study(out)
     for each in group_runs([json.loads(path.read_text()) for path in sorted(out.glob("runs/*/result.json"))]):
-        print_table(each, out)
+        if Path(each.first["settings"]["data"]).name in CHANNELS:  # Office-Caltech has real shifts
+            print_table(each, out)

@@ -35,12 +35,11 @@ def write_data_sets(root: Path) -> None:
         table.to_csv(path, index=False)
     for domain in "amazon", "caltech", "dslr", "webcam":
         _write_images(random, root / "office_caltech10" / domain, "RGB", 20)
-    for name, mode in ("fashion-mnist", "L"), ("cifar10", "RGB"):
+    for name, mode in ("fashion-mnist", "L"), ("cifar10", "RGB"), ("cifar100", "RGB"):
         _write_images(random, root / name / "train", mode, 60)
         _write_images(random, root / name / "test", mode, 60)
-    for name, mode in ("mnist", "L"), ("cifar100", "RGB"):
-        _write_images(random, root / name / "train", mode, 2)
-        _write_images(random, root / name / "test", mode, 2)
+    _write_images(random, root / "mnist" / "train", "L", 2)
+    _write_images(random, root / "mnist" / "test", "L", 2)
 
 
 def _draw_adult(random: np.random.Generator, count: int) -> pd.DataFrame:
