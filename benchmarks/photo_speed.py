@@ -28,9 +28,9 @@ PHOTO_SIDE = pick(400, quick=64)  # the photos are stored at 128 pixels, which w
 TRAINING_PHOTOS = pick(500, quick=160)  # `train` splits these, as it would any folder
 TEST_PHOTOS = pick(400, quick=40)
 NOISE_IMAGES = pick(64, quick=4)  # `--ood gaussian` has 1,024, which would take minutes for each file
-TIMED_PHOTOS = pick(48, quick=4)
+TIMED_PHOTOS = pick(32, quick=4)
 ROUNDS = pick(3, quick=1)
-BATCH_SIZES = (1, 4, 16)  # that the peer is tried at
+BATCH_SIZES = (1, 4, 16)  # the peer is timed at each in every round, and its best time counts
 EXPORTS: dict[str, dict[str, Any]] = {
     "float": {},
     "int8": {"quantize": "int8"},
@@ -113,18 +113,17 @@ def measure_speed(folder: Path, files: Mapping[str, Path]) -> None:
     few = paths[:TIMED_PHOTOS]
     peer = load_peer()
     peer(few[:2], 1)
-    batch_size = min(BATCH_SIZES, key=lambda size: seconds(functools.partial(peer, few[: max(BATCH_SIZES)], size)))
     predictors = {kind: calwrap.Predictor(file, device="cpu") for kind, file in files.items()}
     for predictor in predictors.values():
         predictor.predict(few[:4])
 
     ratios: dict[str, list[float]] = {kind: [] for kind in files}
     for _ in range(ROUNDS):
-        peer_seconds = seconds(functools.partial(peer, few, batch_size)) / len(few)
+        peer_seconds = min(seconds(functools.partial(peer, few, size)) for size in BATCH_SIZES) / len(few)
         for kind, predictor in predictors.items():
             timed = paths if kind == "cascade" else few
             ratios[kind].append(peer_seconds * len(timed) / seconds(functools.partial(predictor.predict, timed)))
-    against = f"transformers in torch, batch {batch_size}, {torch.get_num_threads()} threads"
+    against = f"transformers in torch, at its best batch size, {torch.get_num_threads()} threads"
     for kind, measured in ratios.items():
         print(Row(f"The default photo model, {kind}", against, measured, speed_up=True), flush=True)
 

@@ -1,5 +1,6 @@
 """Answer whatever a caller gives a model: a table, images or arrays, in memory or in files."""
 
+import functools
 from collections import deque
 from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
@@ -26,6 +27,7 @@ from calwrap.schema.errors import CalwrapError, NoRowsError, check_count
 from calwrap.schema.flags import Flag
 from calwrap.schema.results import Prediction
 from calwrap.system.notices import show_progress, warn
+from calwrap.system.prefetch import prefetch_results
 
 IMAGES = 256  # the most images that are read and answered together
 
@@ -45,7 +47,8 @@ def compute_outputs(model: LoadedModel, given: Any, batch_size: int) -> dict[str
         blocks = feed_blocks(model.reader, model.feeder, table, set_aside=False)
         return concatenate_arrays(list(model.run_blocks((block.feeds for block in blocks), batch_size)))
     batches = feed_given(model.reader, model.feeder, given, batch_size)
-    return concatenate_arrays([outputs for batch in batches for outputs in model.run(batch, batch_size)])
+    results = prefetch_results(functools.partial(model.run, most_rows=batch_size), batches, model.runs_ahead)
+    return concatenate_arrays([outputs for result in results for outputs in result])
 
 
 def answer_as_table(model: LoadedModel, given: Any, batch_size: int, probabilities: bool) -> pa.Table:

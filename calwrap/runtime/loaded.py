@@ -139,6 +139,11 @@ class LoadedModel:
         """Whether the file runs on several cores of the CPU, among which its batches could be shared."""
         return self._cores > 1 and self.session.on_cpu
 
+    @property
+    def runs_ahead(self) -> int:
+        """How many calls of `run` it pays to have under way, so that no core waits for another's last batch."""
+        return 2 if self._int8_content and self._shares_cores else 0
+
     @cached_property
     def _one_thread_session(self) -> Session:
         """A second session of an int8 file, which runs each batch in the thread that asks for it."""
