@@ -61,11 +61,11 @@ def _preview_errors(evaluation: Evaluation, trials: Trials) -> Iterator[Preview]
     levels = [level for level in ERRORS if level < 2 * model_error or level in USUAL_ERRORS][:MOST_ERRORS]
     for level in levels:
         trial = trials.run({"max_error": level})
-        if trial and keeps_error(trial, level):
+        if trial and _keeps_error(trial, level):
             yield _make_preview(f"at most {100 * level:g}% error", trial, evaluation)
 
 
-def keeps_error(trial: Trial, level: float) -> bool:
+def _keeps_error(trial: Trial, level: float) -> bool:
     """Return whether the new file would answer some of the clean set, and not clearly break this limit on it."""
     clean = trial.sets.get(CLEAN, trial.calibration)
     return bool(clean.answered.any()) and compute_set_intervals(clean)["selective_error"][0] <= level

@@ -128,7 +128,7 @@ def _build_new_manifest(file: CalibratedFile, fitted: FittedModel, options: Wrap
 def _list_losses(old: Manifest, new: Manifest) -> list[str]:
     """Return in words the safeguards, and the other features, that only the old file has."""
     losses = list_lost_safeguards(old, new)
-    if _is_rehearsed(old) and not _is_rehearsed(new):
+    if old.is_rehearsed and not new.is_rehearsed:
         losses.append("the lower confidence on corrupted images that rehearsal taught it")
     if old.adaptation:
         losses.append("its adaptation to a new domain")
@@ -137,7 +137,3 @@ def _list_losses(old: Manifest, new: Manifest) -> list[str]:
     if old.cascade and not new.cascade:
         losses.append("its cascade")
     return losses
-
-
-def _is_rehearsed(manifest: Manifest) -> bool:
-    return bool(manifest.rehearsal and manifest.rehearsal["kept"])

@@ -102,8 +102,7 @@ class Evaluation:
                 figures["groups"] = self._measure_groups(scored)
             figures["blank_rows"] = scored.blank_rows
             figures["new_classes"] = dict(Counter(filter(None, scored.new_classes)).most_common())
-            rehearsal = self.file.manifest.rehearsal
-            figures["rehearsed"] = scored.shift != CLEAN and bool(rehearsal and rehearsal["kept"])
+            figures["rehearsed"] = scored.shift != CLEAN and self.file.manifest.is_rehearsed
         if self.clean and outcomes is not self.clean:
             by_confidence = auroc(self.clean.calibrated.confidence, outcomes.calibrated.confidence)
             has_gate = self.clean.novelty.any()

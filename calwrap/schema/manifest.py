@@ -273,6 +273,11 @@ class Manifest:
     quantization: Quantization | None = None
 
     @property
+    def is_rehearsed(self) -> bool:
+        """Whether the file kept what it learned from rehearsing corrupted images."""
+        return bool(self.rehearsal and self.rehearsal["kept"])
+
+    @property
     def label_kind(self) -> LabelKind:
         """Return whether a row has one class or several labels, as the type that handles them."""
         return MULTI_LABEL if self.multi_label else SINGLE_LABEL
