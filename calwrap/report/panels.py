@@ -39,10 +39,6 @@ class Figure:
                 svg = draw_panel_svg(_shorten(title), panel)
             yield title, base64.b64encode(svg).decode()
 
-    def png(self) -> bytes:
-        """Return the whole figure as one PNG, with its panels in a grid and its legend below."""
-        return self.draw_files(["png"])["png"]
-
     def draw_files(self, formats: Sequence[str]) -> dict[str, bytes]:
         """Return the whole figure as a file in each of these formats, which are "png" and "pdf"."""
         from calwrap.report.matplotlib_drawing import draw_figure_files

@@ -41,5 +41,6 @@ def test_a_dot_lies_level_with_its_ticks_in_the_svg_and_appears_in_the_png():
     (dot,) = svg.iter(f"{SVG}circle")
     assert dot.get("cx") == texts["0.6"].get("x")
     assert float(dot.get("cy")) == pytest.approx(float(texts["0.2"].get("y")), abs=3.1)
-    pixels = np.array(Image.open(io.BytesIO(Figure("", "", [("", chart)]).png())).convert("RGB"))
+    png = Figure("", "", [("", chart)]).draw_files(["png"])["png"]
+    pixels = np.array(Image.open(io.BytesIO(png)).convert("RGB"))
     assert (pixels == [255, 0, 0]).all(2).any()
