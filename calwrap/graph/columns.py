@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from calwrap.graph import names
 from calwrap.graph.builder import Builder, declare_tensor, read_input_ports
 
-ML = "ai.onnx.ml"
+ML = "ai.onnx.ml"  # the ONNX domain of trees and lookup tables
 FEW_CODES = 32  # a value is compared with so many one by one, and looked up among more
 
 

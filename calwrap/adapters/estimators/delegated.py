@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from calwrap.adapters.estimators.parts import DOUBLE, ML, SINGLE, TEXT, Conversion, Part, Unconvertible
+from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, TEXT, Conversion, Part, Unconvertible
 from calwrap.graph.builder import OPSET
+from calwrap.graph.columns import ML
 from calwrap.graph.edits import collect_tensor_names, rename
 from calwrap.runtime.sessions import Session
 from calwrap.schema.errors import make_missing_extra_error, summarise_error

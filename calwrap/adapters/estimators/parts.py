@@ -19,9 +19,9 @@ from calwrap.adapters.estimators.sparse_blocks import Entries, OneHot, TypedBuil
 from calwrap.adapters.estimators.sparse_pass import keep_sparse
 from calwrap.data.tables.numbers import EXACT_FLOATS
 from calwrap.graph.builder import Builder
+from calwrap.graph.columns import ML
 from calwrap.graph.edits import prune
 
-ML = "ai.onnx.ml"  # the ONNX domain of trees and lookup tables
 SINGLE = np.dtype(np.float32)
 DOUBLE = np.dtype(np.float64)
 TEXT = np.dtype(object)

@@ -10,9 +10,10 @@ from onnx import helper
 from calwrap.adapters.estimators.classifiers import convert_classifier, expand_to_logits
 from calwrap.adapters.estimators.delegated import ML_OPSET
 from calwrap.adapters.estimators.own_rows import OwnRows
-from calwrap.adapters.estimators.parts import DOUBLE, ML, SINGLE, Conversion, Part
+from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, Conversion, Part
 from calwrap.graph import names
 from calwrap.graph.builder import declare_tensor
+from calwrap.graph.columns import ML
 from calwrap.graph.edits import keep_items
 from calwrap.graph.upgrade import set_locale
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from calwrap.adapters.estimators.letter_case import lower_case, match_case
 from calwrap.adapters.estimators.parameters import knows
-from calwrap.adapters.estimators.parts import DOUBLE, ML, SINGLE, TEXT, Conversion, NeedsText, Part, Unconvertible
+from calwrap.adapters.estimators.parts import DOUBLE, SINGLE, TEXT, Conversion, NeedsText, Part, Unconvertible
 from calwrap.adapters.estimators.sparse_blocks import Entries, where_true
 from calwrap.adapters.estimators.token_patterns import PADDING, TokenPattern, translate_pattern
+from calwrap.graph.columns import ML
 from calwrap.graph.words import NO_WORD, STOP_WORD, UNKNOWN, WORD_IDS
 
 # A vectoriser converts only if these parameters have their default values.
