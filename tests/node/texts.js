@@ -3,6 +3,8 @@ const { Tokenizer } = require("@huggingface/tokenizers");
 const { Tensor } = require("onnxruntime-web");
 
 const LETTERS_FOR_A_TOKEN = 100; // a text is first cut to so many letters for each token that the model reads
+// The characters beyond U+FFFF that BERT's normalizer sets apart as words.
+const RARE_CHINESE = /[\u{20000}-\u{2A6DF}\u{2A700}-\u{2B81F}\u{2B920}-\u{2CEAF}\u{2F800}-\u{2FA1F}]/gu;
 
 /** Return what an input holds, which its name says. */
 function findRole(port) {
@@ -17,12 +19,20 @@ function truncate(items, count, truncation) {
   return truncation.direction === "Left" ? items.slice(Math.max(0, items.length - count)) : items.slice(0, count);
 }
 
+/** Return the text with the two changes that this port's normalizer gets wrong made beforehand, as Python makes them. */
+function mendNormalization(text, tokenizer) {
+  const normalize = (letter) => tokenizer.normalizer?.(letter) ?? letter;
+  const lowered = normalize("Σ").includes("σ") ? text.replaceAll("Σ", "σ") : text; // never the final form, ς
+  return normalize("中") === " 中 " ? lowered.replace(RARE_CHINESE, " $& ") : lowered;
+}
+
 /** Return a text's token ids and their types. The library does not truncate, so that is done here. */
 function encode(text, tokenizer, truncation) {
   const addSpecialTokens = (tokens) => tokenizer.post_processor?.(tokens, null, true) ?? { tokens };
   const room = truncation.max_length - addSpecialTokens([]).tokens.length;
   const shortened = truncate([...text], LETTERS_FOR_A_TOKEN * truncation.max_length, truncation).join("");
-  const encoding = addSpecialTokens(truncate(tokenizer.tokenize(shortened), room, truncation));
+  const tokens = tokenizer.tokenize(mendNormalization(shortened, tokenizer));
+  const encoding = addSpecialTokens(truncate(tokens, room, truncation));
   const ids = encoding.tokens.map((token) => tokenizer.token_to_id(token) ?? tokenizer.model.unk_token_id);
   return { ids, types: encoding.token_type_ids ?? ids.map(() => 0) };
 }

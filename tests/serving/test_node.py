@@ -80,7 +80,7 @@ def test_rows_for_a_wrapped_estimator(cli):
 
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_sentences_for_a_model_with_a_tokenizer(cli, side):
-    pieces = [*WORDS[:20], "[CLS]", "[SEP]", "##s", *WORDS[23:]]
+    pieces = [*WORDS[:20], "[CLS]", "[SEP]", "##s", "οσ", *WORDS[24:]]
     tokenizer = Tokenizer(models.WordPiece({piece: k for k, piece in enumerate(pieces)}, unk_token="[UNK]"))
     tokenizer.normalizer = normalizers.BertNormalizer()
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -89,7 +89,7 @@ def test_sentences_for_a_model_with_a_tokenizer(cli, side):
     tokenizer.save("tokenizer.json")
     onnx.save(text_model(), "their.onnx")
     calwrap.wrap("their.onnx", data=write_reviews("val.csv", 300, 0), tokenizer="tokenizer.json", out="reviews.onnx")
-    assert compare_with_python(cli, "reviews.onnx", SENTENCES) >= {None, "novel"}
+    assert compare_with_python(cli, "reviews.onnx", [*SENTENCES, "good ΟΣ", "good 𠀀𠀁"]) >= {None, "novel"}
 
 
 def test_sentences_for_a_pipeline_that_takes_strings(cli):
