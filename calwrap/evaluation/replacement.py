@@ -25,6 +25,7 @@ from calwrap.inputs.succession import find_reasons_to_restart
 from calwrap.schema.compare_results import ComparedSet, CompareResult
 from calwrap.schema.errors import join_names
 from calwrap.schema.figures import PromiseCheck
+from calwrap.schema.flags import Flag
 
 LEAST_COVERAGE = 0.1  # a file that answers less is of no use
 MOST_PROMISES = 3  # broken promises that a reason names
@@ -64,6 +65,7 @@ def judge_replacement(
         objections = _describe_worse_figures(
             compare_sets(old, new, WorseningTests(tested, margin, with_blanks=False)), sets
         )
+        objections += _explain_wrong_answers(sets.get(CLEAN))
     return CompareResult(
         format=1,
         worse=bool(objections),
@@ -136,3 +138,27 @@ def _describe_worse_figures(labelled: Mapping[str, ComparedSet], with_blanks: Ma
     ]
     blanks = max(each["blank_rows"] for each in with_blanks.values())
     return shown or [f"The {blanks:,} blank rows could hide that the new file is worse. Label them, and compare again."]
+
+
+def _explain_wrong_answers(compared: ComparedSet | None) -> list[str]:
+    """Return the cause and the mend, where the new file gives more wrong answers only because it answers more rows.
+
+    That is common after a drift, when the old file's gate refuses many rows and the renewed one knows them.
+    """
+    if compared is None:
+        return []
+    wrong = compared["figures"]["wrong_and_answered"]
+    answered = compared["figures"]["coverage"]
+    if not wrong["worse"] or answered["new"] <= answered["old"] or not answered["old"]:
+        return []
+    old_error = wrong["old"] / answered["old"]
+    new_error = wrong["new"] / answered["new"]
+    if new_error > old_error:
+        return []
+    explanation = (
+        f"That is because it answers {format_percent(answered['new'])} of the rows, against "
+        f"{format_percent(answered['old'])}. Of its answers {format_percent(new_error)} are wrong, against "
+        f"{format_percent(old_error)}. If you can bear that many wrong answers, deploy it all the same. Otherwise make "
+        f"it again with a lower {Flag('coverage')} or {Flag('max_error')}, and compare on other rows."
+    )
+    return [explanation]

@@ -53,6 +53,17 @@ def test_a_working_file_replaces_one_that_hardly_answers():
     assert (found["worse"], found["rule"]) == (False, 2)
 
 
+def test_a_file_that_fails_only_because_it_answers_more_is_told_so():
+    old = wrapped("old", scored(2000, 0), coverage=0.2)
+    new = wrapped("new", scored(2000, 0), coverage=0.9)
+    sure_guesses = scored(500, 5, strength=0)
+    sure_guesses[CLASSES] *= 20
+    found = calwrap.compare(old, new, data=pd.concat([scored(2000, 9), sure_guesses], ignore_index=True))
+    assert found["worse"] and "That is because it answers" in found["reasons"][-1]
+    less_exact = calwrap.compare(old, new, data=scored(2000, 9))
+    assert less_exact["worse"] and len(less_exact["reasons"]) == 1
+
+
 def test_after_drift_the_file_that_keeps_its_promise_wins():
     stale = wrapped("stale", scored(3000, 0, strength=2.5), max_error=0.1)
     renewed = wrapped("renewed", scored(3000, 1, strength=1.3), max_error=0.1)
