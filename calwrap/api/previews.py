@@ -34,7 +34,7 @@ def find_targets(evaluation: Evaluation, trials: Trials) -> Targets:
         if _reaches_coverage(trial, level)
     ]
     previews += _preview_errors(evaluation, trials)
-    return Targets(previews, most_answered)
+    return Targets(previews, most_answered, evaluation.file.manifest.source["kind"] == "checkpoint")
 
 
 def _find_most_answered(trials: dict[float, Trial]) -> float | None:

@@ -69,8 +69,8 @@ def fit_temperature(logits: Logits) -> float:
     if inverse is None:
         warn(
             f"The model makes no mistakes on the {len(logits):,} calibration rows, so they cannot show how "
-            "unsure it should be, and the temperature stays at 1. The likely cause is that it was trained on them, "
-            "which also voids any promise. Calibrate on rows that it has not seen, or on more or harder ones."
+            "unsure it should be, and the temperature stays at 1. Calibrate on more rows, or on harder ones. If it "
+            "was trained on these rows, that also voids any promise."
         )
         return 1.0
     if inverse in (1 / LOWEST, 1 / HIGHEST):

@@ -39,8 +39,12 @@ def reach_verdict(
         opening = "Only if you can live with what follows."
     else:
         error = format_percent(figures["selective_error"])
+        low, high = map(format_percent, figures["intervals"]["selective_error"])
         ship = "yes"
-        opening = f"Yes, for inputs like these, if an error of {error} among its answers is low enough for you."
+        opening = (
+            f"Yes, for inputs like these, if an error of {error} among its answers (95% interval {low} to {high}) is "
+            "low enough for you."
+        )
     kept_promises = [describe_promise_check(each) for each in checks if each["verdict"] != "broken"]
     named = {subject for concern in concerns for subject in concern.subjects}
     sentences = [

@@ -64,4 +64,6 @@ def describe_learning(learning: Learning) -> str:
 
 def describe_turned_off(entry: TurnedOff) -> str:
     """Return a sentence on a feature that an option about something else turned off."""
+    if entry["option"] == "arch":  # an option of `train`, which most users never pass
+        return f"There is no {entry['feature']}, since {entry['reason']}."
     return f"{Flag(entry['option'])} turned off the {entry['feature']}, since {entry['reason']}."

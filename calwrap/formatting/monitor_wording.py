@@ -127,7 +127,7 @@ def judge(result: MonitorResult) -> tuple[StillRight, str]:
     labels = result["recent_labels"]
     trouble = find_first_trouble(result)
     drift = f" The rows have drifted since {name_window(trouble)}." if trouble else ""
-    usual = f"the {format_percent(result['expected']['mean_confidence'])} that it was made with"
+    usual = f"the {format_percent(result['expected']['mean_confidence'])} that it estimated when it was made"
     if labels and labels["finding"] == "fallen":
         return "no", f"No. Its accuracy has fallen from {usual}.{drift}"
     if labels and labels["finding"] == "unsure":

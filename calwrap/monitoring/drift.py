@@ -92,4 +92,4 @@ def _compare_shares(
     label_kind = answers.label_kind
     for k, (name, before) in enumerate(zip(classes, expected.class_mix, strict=False)):
         has_class = label_kind.has_class(answers.decision, k)
-        yield compare("class_mix", f'the share of "{name}"', before, has_class, len(classes))
+        yield compare("class_mix", f'the share that it calls "{name}"', before, has_class, len(classes))

@@ -246,7 +246,9 @@ def _describe_novelty_gate(manifest: ManifestJson) -> str:
     gate = manifest["novelty_threshold"]
     if gate is None:
         return "off"
-    reads = [f"{manifest['taps']} inner layers"] if manifest["taps"] else []
+    reads = []
+    if layers := manifest["taps"]:
+        reads.append("1 inner layer" if layers == 1 else f"{layers} inner layers")
     if manifest["column_gate"]:
         reads.append("each column's values")
     reads = reads or ["the share of a text's words that the model knows"]

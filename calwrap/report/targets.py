@@ -34,6 +34,7 @@ class Targets:
 
     previews: Sequence[Preview]
     most_answered: float | None  # the highest coverage, where that rules some targets out
+    from_checkpoint: bool  # `export` can make the file again, with all that it has
 
 
 def make_target_menu(targets: Targets) -> Chooser:
@@ -55,6 +56,8 @@ def _write_caption(targets: Targets) -> str:
         )
     else:
         sentences.append("Each command sets its threshold on the validation split, so these rows stay test rows.")
+    if targets.from_checkpoint and any(preview.losses for preview in targets.previews):
+        sentences.append("To lose nothing, give the same target to export, with the file's checkpoint.")
     return " ".join(sentences)
 
 

@@ -52,7 +52,7 @@ def repeat_options(manifest: Manifest, given: Mapping[str, Any]) -> dict[str, An
     with explain_origin(repeated):
         repeated = _drop_conflicting(repeated, given)
 
-    note(f"Keeping {_spell_options(repeated) or 'the default options'}")
+    note(f"Keeping {_spell_options(repeated) or 'the defaults for all other options'}")
     dropped = {name: value for name, value in recorded.items() if name not in repeated and name not in given}
     if dropped:
         note(f"Leaving out {_spell_options(dropped)}, which cannot go with the options that were given")
