@@ -1,6 +1,7 @@
 """One contract for every converter: the file gives a made-up row the estimator's own scores, or calls it invalid.
 
-It calls a row invalid only where the estimator itself has no answer, or picks one of two equally near neighbours.
+It calls a row invalid only where the estimator itself has no answer, picks one of two equally near neighbours, or
+mistakes an unknown code for the next known one, as XGBoost does.
 """
 
 import numpy as np
@@ -56,7 +57,8 @@ def hold_to_the_contract(wanted, examples):
         assert verdict.answered > verdict.rows / 2
         assert verdict.differing == []
         may_tie = any(getattr(step, "weights", None) == "distance" for step in all_steps(estimator))
-        assert may_tie or verdict.refused_needlessly == []
+        mistaken = {'an unknown category in "code"'} if isinstance(estimator, XGBClassifier) else set()
+        assert may_tie or set(verdict.refused_needlessly) <= mistaken
 
     check()
 

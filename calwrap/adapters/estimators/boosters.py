@@ -194,7 +194,7 @@ def _recover_categories(stored: pa.Array, column: Any) -> list[Any]:
 def _abstain_on_unknown(add: Conversion, column: Part, codes: Part) -> None:
     """Have the file abstain where a column has a value but no code, since that is an unknown category.
 
-    XGBoost raises an error for such a category, where LightGBM takes it for a missing one.
+    XGBoost raises an error for such a category, or mistakes it for the next known one. LightGBM takes it for missing.
     """
     missing = add.flag_strings(column.tensor, [""]) if column.dtype == TEXT else add("IsNaN", column.tensor)
     add.abstain_where(add("And", add("IsNaN", codes.tensor), add("Not", missing)))
