@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 from dataclasses import dataclass
 
@@ -118,17 +119,19 @@ def skip_padding(network: nn.Module) -> None:
     """
 
     def forward(layer: nn.Conv2d, images: torch.Tensor) -> torch.Tensor:
-        count, _, height, width = images.shape
+        count, channels, height, width = images.shape
         if max(height, width) > 2:
             return nn.Conv2d.forward(layer, images)
         rows = range(0, height, layer.stride[0])
         columns = range(0, width, layer.stride[1])
-        kernel = layer.weight.permute(0, 2, 3, 1)
-        # For each pixel of the output, the part of the kernel that lies on the image.
-        parts = [kernel[:, 1 - y : 1 - y + height, 1 - x : 1 - x + width].flatten(1) for y in rows for x in columns]
-        result = nn.functional.linear(images.permute(0, 2, 3, 1).flatten(1), torch.cat(parts))
-        result = result.view(count, len(rows), len(columns), -1)
-        return (result if layer.bias is None else result + layer.bias).permute(0, 3, 1, 2)
+        # For each pixel of the output and each of the image, which of the kernel's nine places joins the two.
+        pairs = itertools.product(rows, columns, range(height), range(width))
+        places = torch.tensor([3 * (1 + y - row) + 1 + x - column for row, column, y, x in pairs])
+        kernel = layer.weight.permute(0, 2, 3, 1).flatten(1, 2)
+        matrix = kernel.index_select(1, places).view(-1, height * width * channels)
+        result = nn.functional.linear(images.permute(0, 2, 3, 1).flatten(1), matrix)
+        result = result.view(count, -1, len(rows), len(columns)).contiguous(memory_format=torch.channels_last)
+        return result if layer.bias is None else result + layer.bias.view(-1, 1, 1)
 
     for layer in network.modules():
         if _is_plain_3x3_convolution(layer):

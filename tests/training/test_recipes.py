@@ -52,6 +52,15 @@ def test_skipping_padding_changes_neither_outputs_nor_gradients():
     torch.testing.assert_close(*([each.grad for each in network.parameters()] for network in (plain, skipping)))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [(1, 2), (2, 1), (2, 2)])
+def test_skipping_padding_keeps_a_bias_and_an_uneven_map(size, stride):
+    layer, images = torch.nn.Conv2d(3, 4, 3, stride, padding=1), torch.randn(5, 3, *size)
+    expected = layer(images)
+    skip_padding(layer)
+    torch.testing.assert_close(layer(images), expected)
+
+
 def test_maxents_weight_follows_the_classes_and_a_heavy_one_is_warned_of(cli):
     np.savez("many.npz", images=pictures(400)[0], labels=np.arange(400) % 100)
     run = ["train", "--data", "many.npz", "--epochs", 1, "--json", "--plugin"]
