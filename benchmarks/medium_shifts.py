@@ -57,25 +57,28 @@ def extra(result: Result, folder: Path) -> dict[str, float]:
     return json.loads(path.read_text())
 
 
+def collect_cells(group: RunGroup, label: str, folder: Path) -> dict[str, list[float | None]]:
+    """Return one loss's figures by the heading of their column. Office-Caltech has real shifts, and no extra ones."""
+    shown = group.clean_and_shifted
+    cells = {f"Accuracy {' / '.join(shown)}": [group.spread(label, "raw", level, "accuracy").mean for level in shown]}
+    for level in shown:
+        cells[level] = [group.spread(label, stage, level, "ece").mean for stage in STAGES]
+    if group.test_on:
+        return cells
+    extras = [extra(result, folder) for result in group.runs[label]]
+    means = {key: float(np.mean([each[key] for each in extras])) for key in extras[0]}
+    return {"Fitted": [means["training_accuracy"]], **cells, UNREHEARSED: [means[stage] for stage in STAGES]}
+
+
 def print_table(group: RunGroup, folder: Path) -> None:
     """Print the table of one data set, with a row for each loss."""
-    print(f"\n{group.title}, {group.first['settings']['epochs']} epochs. ECE is {' / '.join(STAGES.values())}.\n")
-    columns = ["Fitted", "Accuracy T0 / T1", *group.levels, UNREHEARSED]
-    print(f"| Loss | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
-    for label, results in group.runs.items():
-        extras = [extra(result, folder) for result in results]
-        more = {key: float(np.mean([each[key] for each in extras])) for key in extras[0]}
-        cells: list[list[float | None]] = [
-            [more["training_accuracy"]],
-            [group.spread(label, "raw", level, "accuracy").mean for level in ("T0", "T1")],
-        ]
-        cells += [[group.spread(label, stage, level, "ece").mean for stage in STAGES] for level in group.levels]
-        cells.append([more[stage] for stage in STAGES])
-        print(
-            f"| `{label}` | "
-            + " | ".join(" / ".join(f"{each:.3f}".lstrip("0") for each in cell) for cell in cells)
-            + " |"
-        )
+    print(f"\n{group.title}. ECE is {' / '.join(STAGES.values())}.\n")
+    rows = {label: collect_cells(group, label, folder) for label in group.runs}
+    headings = list(next(iter(rows.values())))
+    print(f"| Loss | {' | '.join(headings)} |\n|---|" + "--:|" * len(headings))
+    for label, cells in rows.items():
+        texts = (" / ".join(f"{each:.3f}".lstrip("0") for each in cell) for cell in cells.values())
+        print(f"| `{label}` | {' | '.join(texts)} |")
 
 
 def run_tiny_study(folder: Path) -> None:
@@ -92,5 +95,4 @@ if __name__ == "__main__":
     if QUICK:
         run_tiny_study(out)
     for each in group_runs([json.loads(path.read_text()) for path in sorted(out.glob("runs/*/result.json"))]):
-        if Path(each.first["settings"]["data"]).name in CHANNELS:  # Office-Caltech has real shifts
-            print_table(each, out)
+        print_table(each, out)

@@ -189,7 +189,7 @@ def test_only_keys_that_change_the_scoring_change_a_runs_id():
     assert len({run.training_id for run in changed}) == 1
 
 
-@pytest.mark.parametrize(("name", "runs"), [("medium", 43), ("maxent", 171), ("mixup", 132)])
+@pytest.mark.parametrize(("name", "runs"), [("medium", 49), ("maxent", 171), ("mixup", 132)])
 def test_the_committed_studies_plan_their_runs(name, runs):
     plan = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
     assert len(plan.runs) == runs and {run.settings.epochs for run in plan.runs} == {1}
