@@ -71,9 +71,21 @@ def from_encoder_checkpoint(
     return UncalibratedModel(graph, reader, feeder, _describe_checkpoint(checkpoint, digest), checkpoint.history)
 
 
+def _locate_encoder(arch: str) -> str:
+    """Return `arch` or, if its folder is gone, as on another machine, the folder of that name in the current one."""
+    folder = Path(arch.removeprefix(PREFIX))
+    if not folder.is_absolute() or folder.is_dir():
+        return arch
+    if not Path(folder.name).is_dir():
+        raise CalwrapError(
+            f'The encoder is no longer at {folder}. Copy it into the current folder, as "{folder.name}".'
+        )
+    return f"{PREFIX}{Path(folder.name).resolve()}"
+
+
 def _load_encoder(checkpoint: Checkpoint) -> FrozenEncoder:
     """Return the encoder that a checkpoint names, and refuse it unless it is the one that its layer was trained on."""
-    arch = checkpoint.settings.arch
+    arch = _locate_encoder(checkpoint.settings.arch)
     encoder: FrozenEncoder
     if checkpoint.text:
         encoder = SentenceEncoder.load(arch, checkpoint.text.as_configured)

@@ -80,7 +80,7 @@ def test_rows_that_void_a_promise_are_refused_or_named(cli):
     rows = drawn.independent(RANDOM)
     with pytest.raises(calwrap.CalwrapError, match="no val split"):
         calwrap.wrap(data=rows.assign(split="train"), max_error=0.1)
-    with pytest.warns(calwrap.CalwrapWarning, match="trained on them"):
+    with pytest.warns(calwrap.CalwrapWarning, match="trained on these rows"):
         calwrap.wrap(data=rows.assign(label=(rows["logit"] > 0).astype(int)), max_error=0.01)
     calwrap.wrap(data=rows, max_error=0.1, out="m.onnx")
     with pytest.raises(calwrap.CalwrapError, match="calibrated on"):

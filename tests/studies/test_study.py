@@ -191,8 +191,9 @@ def test_only_keys_that_change_the_scoring_change_a_runs_id():
 
 @pytest.mark.parametrize(("name", "runs"), [("medium", 49), ("maxent", 171), ("mixup", 132)])
 def test_the_committed_studies_plan_their_runs(name, runs):
-    plan = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
-    assert len(plan.runs) == runs and {run.settings.epochs for run in plan.runs} == {1}
+    assert len(read_plan(ARTIFACTS / f"{name}.toml").runs) == runs
+    trial = read_plan(ARTIFACTS / f"{name}.toml", overrides={"epochs": 1})
+    assert {run.settings.epochs for run in trial.runs} == {1}
     assert "poly:j=2" in {run.label for run in read_plan(ARTIFACTS / f"{name}.toml", ["poly:j=2"]).runs}
 
 
