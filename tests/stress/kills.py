@@ -20,6 +20,14 @@ COMMANDS = {  # the arguments, and the file that must be either the earlier one 
     "evaluate": ("evaluate model.onnx --shift T0,T1 --ood gaussian --report new.html", "new.html"),
     "study": ("study s.toml --out s", "s/results.csv"),
 }
+PREPARATIONS = [  # a model, and for each command an earlier output of its own kind, since it replaces no other
+    "train --epochs 2",
+    "export model.pt",
+    "train --epochs 1 --out new.pt",
+    "export model.pt --coverage 0.7 --out new.onnx",
+    "evaluate model.onnx --report new.html",
+    "study s.toml --epochs 1 --out s",
+]
 # Children are forked from a process that has done the imports, so that kills land in the work itself.
 PROCESSES = multiprocessing.get_context("forkserver")
 PRELOAD = [
@@ -81,13 +89,12 @@ def stress(base, name, kills, rng):
     def fresh():
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(base, folder, ignore=shutil.ignore_patterns("*.h5"))
-        (folder / output).parent.mkdir(exist_ok=True)
-        shutil.copy(base / "model.pt", folder / output)  # the earlier output
 
     fresh()
     code, duration = run(arguments, folder)
     assert code == 0, (folder / "log").read_text()
-    whole, earlier = content(folder / output), (base / "model.pt").read_bytes()
+    whole, earlier = content(folder / output), (base / output).read_bytes()
+    assert content(base / output) != whole
 
     def suffer(**fault):
         fresh()
@@ -111,7 +118,7 @@ def prepared(base):
     PROCESSES.set_forkserver_preload(PRELOAD)
     base.mkdir()
     (base / "s.toml").write_text("epochs = 2")
-    for arguments in "train --epochs 2", "export model.pt":
+    for arguments in PREPARATIONS:
         assert run(arguments, base)[0] == 0
     return base
 
